@@ -27,11 +27,10 @@ from .sae.fast import native_bf16
 from .study import length
 from .study.model import MODEL
 from .study.saes import replicate
-from .study.settings import Section, Settings, Toy, override, read_toml, to_toml
+from .study.settings import Original, Section, Settings, Toy, override, read_toml, to_toml
 from .study.verify import Replay, Verification
 from .tools.lens import read_checkpoint
 from .toy.model import Transformer
-from .toy.training import ORIGINAL
 
 # %% ../nbs/profiles.ipynb #6acb26f4
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ PROFILES = {
     "paper": Profile("The whole replication, with all 30 SAEs.", Settings(), replicate),
     "original": Profile(
         "`paper` with the authors' recipes and training lengths. It needs a cluster or a GPU.",
-        Settings(training=ORIGINAL, sae=length.ORIGINAL),
+        Original(sae=length.ORIGINAL),
         replicate,
     ),
     "long": Profile("The main SAEs, trained for far longer.", length.Long(), length.long, "given"),

@@ -55,11 +55,15 @@ def train(job: Job, task: Task, shape: Shape, recipe: Recipe, seed: int, name: s
         trainer.advance(10)
         stuck = trainer.plateau()
         note = f"accuracy {trainer.history[-1]['accuracy']:.1%}" if trainer.history else ""
-        if trainer.step == recipe.steps:
+        if trainer.finished:
             note += f"; stuck on a plateau, no better than matching {stuck}" if stuck else ""
+            tables = {"training": pd.DataFrame(trainer.history)}
+            if trainer.keeper.checks:
+                checks = pd.DataFrame(trainer.keeper.checks.items(), columns=["step", "accuracy"])
+                tables["checks"] = checks.assign(kept=checks.step == trainer.keeper.step)
             return Result(
-                {"training": tagged(pd.DataFrame(trainer.history), {"model": name})},
-                {f"models/{name}.safetensors": trainer.model.cpu().to_bytes()},
+                {key: tagged(table, {"model": name}) for key, table in tables.items()},
+                {f"models/{name}.safetensors": trainer.kept().to_bytes()},
                 note,
             )
         if job.out_of_time:
