@@ -28,12 +28,12 @@ website:
         - { section: The measures, contents: 2_measure/*.qmd }
         - { section: The circuit, contents: 3_circuit/*.qmd }
         - { section: Sparse autoencoders, contents: 4_sae/*.qmd }
-        - { section: The replication, contents: 6_study/*.qmd }
-        - { section: Beyond the paper, contents: 9_beyond/*.qmd }
-        - { section: Tools, contents: 8_tools/*.qmd }
+        - { section: The replication, contents: 5_study/*.qmd }
+        - { section: Beyond the paper, contents: 6_beyond/*.qmd }
+        - { section: Tools, contents: 7_tools/*.qmd }
         - section: Runs
-          contents: [{ auto: 5_runs/*.qmd }, profiles.qmd, results.qmd, handover.qmd]
-        - { section: Figures, contents: 7_report/*.qmd }
+          contents: [{ auto: 8_runs/*.qmd }, profiles.qmd, results.qmd, handover.qmd]
+        - { section: Figures, contents: 9_report/*.qmd }
     - title: Manual
       contents:
         - guide/rebuild.qmd
