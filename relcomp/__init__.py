@@ -13,14 +13,18 @@ from typing import Any
 __version__ = "0.1.0"
 # Each name is imported when first used, so that `import relcomp` doesn't wait for torch.
 _HOMES = {
-    "profiles": ["reproduce", "config", "verify", "open_model"],
-    "results": ["open_run", "reference", "claims", "figure", "show", "figures"],
+    "profiles": ["config", "open_model"],
+    "reproducing": ["reproduce"],
+    "verifying": ["verify"],
+    "exporting": ["figures"],
+    "results": ["open_run", "reference", "claims", "figure", "show"],
     "runs.folder": ["Run"],
     "tools.audit": ["audit"],
     "beyond.addresses": ["find_addresses", "Addresses"],
     "sae.trainer": ["train_sae"],
     "sae.model": ["SAE"],
-    "handover": ["convert", "bench"],
+    "handover": ["convert"],
+    "timing": ["bench"],
 }
 _all_ = [
     "reproduce",

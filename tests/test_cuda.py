@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from relcomp.profiles import reproduce, verify
+from relcomp import reproduce, verify
 from relcomp.sae.trainer import SAERecipe, Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")

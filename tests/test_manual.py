@@ -10,7 +10,7 @@ import pytest
 from conftest import ROOT
 
 import relcomp
-import relcomp.profiles
+import relcomp.reproducing
 
 PAGES = ["README.md", *(f"nbs/guide/{name}.ipynb" for name in ("rebuild", "change", "audit", "contributing"))]
 BLOCK = re.compile(r"^```\{?\.?(\w+)(.*?)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -38,8 +38,10 @@ def cut_short(patch):
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     cluster = dask_jobqueue.SLURMCluster
-    patch.setattr(relcomp.profiles, "executor", stop)
-    patch.setattr(relcomp.profiles.language, "check_model", lambda name: None)  # the tests download nothing
+    patch.setattr(relcomp.reproducing, "executor", stop)
+    patch.setattr(
+        relcomp.reproducing.language, "check_model", lambda name: None
+    )  # the tests download nothing
     patch.setattr(cluster, "scale", lambda self, n=None, jobs=0: script(self, jobs) if jobs else None)
     patch.setattr(
         dask_jobqueue, "SLURMCluster", lambda **options: cluster(**options, scheduler_options=local)
