@@ -1,0 +1,91 @@
+"""Two promises to those who use 0.1.0: their programs keep working, and their run folders open, verify and resume."""
+
+import json
+import shutil
+
+import pytest
+from conftest import ROOT
+from surface import SHIPPED, leaves, surface
+
+import relcomp
+from relcomp.runs.replay import Replay
+
+RELEASED = ROOT / "tests/data/released"
+
+
+def lines(name):
+    return (RELEASED / name).read_text().splitlines()
+
+
+def test_names_flags_settings_and_keys_are_only_added_to():
+    released, now = set(lines("surface.txt")), surface()
+    assert sorted(released - now) == []
+    newly_required = [line for line in now - released if line.endswith(" required")]
+    assert [line for line in newly_required if " ".join(line.split()[:2]) in released] == []
+
+
+def test_every_figure_keeps_its_name():
+    def is_known(name):
+        try:
+            relcomp.show(name, RELEASED / "killed-in-transformer")  # which has no tables, so little is drawn
+        except ValueError as error:
+            return "unknown figure" not in str(error)
+        return True
+
+    assert [name for name in [*lines("figures.txt"), "no-such"] if not is_known(name)] == ["no-such"]
+
+
+@pytest.mark.parametrize("profile", SHIPPED)
+def test_stages_keep_their_names_and_keys(profile, monkeypatch):
+    """Or a user's finished stages would be done again."""
+    run, planned = relcomp.reference(profile), {}
+    monkeypatch.setattr(
+        Replay, "run", lambda _, stages: planned.update({s.name: s.key(run.files) for s in stages})
+    )
+    relcomp.verify(run)
+    recorded = {name: stage.key for name, stage in run.record.stages.items()}
+    recorded.pop("transformer-checkpoint", None)
+    assert {name: planned.get(name) for name in recorded} == recorded
+
+
+def test_a_finished_folder_opens_verifies_and_has_nothing_to_redo(tmp_path):
+    folder, said = shutil.copytree(RELEASED / "finished", tmp_path / "run"), []
+    run = relcomp.open_run(folder)
+    assert (run.profile, run.path, run.settings["task"]["entities"]) == ("smoke", folder, 8)
+    assert len(run.tables) == 19 and all(len(run.table(name)) for name in run.tables)
+    assert len(relcomp.claims(folder)["claims"]) == 17
+    found = relcomp.verify(folder)
+    assert found.ok and found.problems == [] and "sae-resid_post-w16-k2-s0" in found.unchecked
+    assert {"circuit-probe", "score-resid_post-w16-k2-s0"} <= set(found.checked)
+    relcomp.reproduce(folder, config=RELEASED / "tiny.toml", progress=lambda *call: said.append(call))
+    assert [stage for stage, fraction, _ in said if fraction >= 0] == []
+
+
+@pytest.mark.parametrize("name", ["killed-in-transformer", "killed-in-sae"])
+def test_a_killed_folder_resumes_from_its_checkpoint(name, tmp_path):
+    folder, said = shutil.copytree(RELEASED / name, tmp_path / "run"), []
+    finished, (checkpoint,) = relcomp.open_run(folder).record.stages, folder.glob("checkpoints/*")
+    run = relcomp.reproduce(
+        folder, config=RELEASED / "tiny.toml", save_every=1e-9, progress=lambda *call: said.append(call)
+    )
+    assert not finished.keys() & {stage for stage, *_ in said}
+    slices = [fraction for stage, fraction, _ in said if checkpoint.name.startswith(stage) and fraction > 0]
+    assert slices[0] > 0.5  # from nothing, the first slice ends at a third or less
+    assert relcomp.verify(run).ok
+
+    unbroken = relcomp.open_run(RELEASED / "finished")
+    assert {path for path, _ in leaves(json.loads((folder / "run.json").read_bytes()), "")} >= {
+        path for path, _ in leaves(json.loads((unbroken.path / "run.json").read_bytes()), "")
+    }
+    assert all(set(run.table(table)) >= set(unbroken.table(table)) for table in unbroken.tables)
+    assert run.table("accuracy").loss.tolist() == pytest.approx(unbroken.table("accuracy").loss, rel=0.05)
+    if name == "killed-in-sae":
+        assert run.table("saes").fvu.tolist() == pytest.approx(unbroken.table("saes").fvu, rel=0.1)
+
+
+def test_a_newer_format_is_refused_in_one_line_and_left_alone(tmp_path, refused):
+    (tmp_path / "run.json").write_text(newer := '{"format": 2, "stages": "as nobody knows them yet"}')
+    for command in ("claims", "verify"):
+        refused("has format 2, and this relcomp reads up to 1", command, "--run", tmp_path)
+    refused("upgrade relcomp", "reproduce", "--profile", "smoke", "--jobs", 1, "--out", tmp_path)
+    assert (tmp_path / "run.json").read_text() == newer
