@@ -18,7 +18,7 @@ from torch import Tensor
 from .model import Hook, Transformer, angles, rotate, untouched
 from .task import Ints, Prompts, Task
 
-# %% ../../nbs/1_toy/03_fast.ipynb #c725644c
+# %% ../../nbs/1_toy/03_fast.ipynb #e7f1fb3b
 @dataclass(frozen=True)
 class Batch:
     """Token rows with their geometry: who stands where, who sees whom, and where answers are read."""
@@ -29,7 +29,7 @@ class Batch:
     ends: Int[Tensor, "row query"]
     answers: Int[Tensor, "row query"]
 
-
+# %% ../../nbs/1_toy/03_fast.ipynb #8ed281fb
 def one_query(prompts: Prompts, device: torch.device) -> Batch:
     """Prompts as they are."""
     tokens = prompts.tokens[:, : prompts.end.max() + 1]
@@ -109,12 +109,12 @@ def answer_logits(
         out = out + head.o(hook(f"{head.name}.z", head.v(pattern @ normed)))
     return model.unembed(model.norm(out)).float()
 
-# %% ../../nbs/1_toy/03_fast.ipynb #74185307
+# %% ../../nbs/1_toy/03_fast.ipynb #e32009cf
 def chunks(prompts: Prompts, size: int = 200) -> Iterator[Prompts]:
     for start in range(0, len(prompts), size):
         yield prompts[start : start + size]
 
-
+# %% ../../nbs/1_toy/03_fast.ipynb #565f609b
 @torch.no_grad()
 def predict(model: Transformer, prompts: Prompts, hook: Hook = untouched) -> Float[Tensor, "prompt entity"]:
     """Each prompt's logits, on the CPU."""
@@ -122,6 +122,6 @@ def predict(model: Transformer, prompts: Prompts, hook: Hook = untouched) -> Flo
         [answer_logits(model, one_query(part, model.device), hook)[:, 0].cpu() for part in chunks(prompts)]
     )
 
-
+# %% ../../nbs/1_toy/03_fast.ipynb #02d497bc
 def accuracy(logits: Float[Tensor, "prompt entity"], prompts: Prompts) -> float:
     return float((logits.argmax(-1).numpy() == prompts.answer).mean())

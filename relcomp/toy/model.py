@@ -38,7 +38,7 @@ def rotate(x: Float[Tensor, "*batch d_head"], position: Tensor) -> Float[Tensor,
     cos, sin = angle.cos().to(x.dtype), angle.sin().to(x.dtype)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
 
-# %% ../../nbs/1_toy/02_model.ipynb #f71b5abc
+# %% ../../nbs/1_toy/02_model.ipynb #c6f763d4
 Hook = Callable[[str, Tensor], Tensor]
 
 
@@ -46,7 +46,7 @@ def untouched(site: str, value: Tensor) -> Tensor:
     """The hook that does nothing."""
     return value
 
-
+# %% ../../nbs/1_toy/02_model.ipynb #f2b44562
 class Recorder(dict[str, Tensor]):
     """A hook that keeps what it sees, by site."""
 
@@ -117,6 +117,11 @@ class Transformer(nn.Module):
         for layer in self.layers:
             x = layer(x, hook)
         return self.unembed(self.norm(x))
+
+    def run_with_cache(self, tokens: Int[Tensor, "prompt position"]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The logits, and the activations of every site by name."""
+        cache = Recorder()
+        return self(tokens, cache), dict(cache)
 
     @property
     def device(self) -> torch.device:

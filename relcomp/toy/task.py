@@ -111,7 +111,7 @@ class Prompts:
         parts = {"E1": self.entity, "R": self.relation, "E2": self.payload, "joint": self.address}
         return {name: values[self.used] for name, values in parts.items()}
 
-# %% ../../nbs/1_toy/01_task.ipynb #7043603f
+# %% ../../nbs/1_toy/01_task.ipynb #1ff65c3a
 def draw_free(rng: np.random.Generator, size: int, taken: Ints) -> Ints:
     """For each row, a uniform number below `size` that is not among that row's distinct `taken`."""
     draw = rng.integers(size - taken.shape[1], size=len(taken))
@@ -119,7 +119,7 @@ def draw_free(rng: np.random.Generator, size: int, taken: Ints) -> Ints:
         draw += draw >= column
     return draw
 
-
+# %% ../../nbs/1_toy/01_task.ipynb #4cdc539f
 def draw_distinct(rng: np.random.Generator, size: int, taken: Ints, total: int) -> Ints:
     """Extend each row of `taken` to `total` distinct numbers below `size`."""
     while taken.shape[1] < total:
