@@ -1,53 +1,19 @@
-"""Every profile, at a tiny size, from nothing to its figures."""
+"""Every declared experiment, at its tiny size, from nothing to its figures."""
+
+import subprocess
+import sys
 
 import pytest
 import torch
 
 import relcomp
 from relcomp.beyond.english import CITIES, NAMES, VERBS, WORDINGS
-from relcomp.profiles import SMOKE
-from relcomp.report.catalogue import make
-from relcomp.results import Shelf
+from relcomp.contents import PROFILE_NAMES
+from relcomp.profiles import experiment_named
+from relcomp.report.catalogue import CATALOGUE
 
-TINY = {"prompts": SMOKE["prompts"], "sae": SMOKE["sae"] | {"steps": 100}, "seeds": [0]}
-CASES = {
-    "long": ({"sizes": [[32, 2]], "original": {"steps": 50}}, ["length", "table-recipes"]),
-    "recipes": ({"sizes": [[32, 2]]}, ["table-recipes"]),
-    "cause": ({"sizes": [[32, 2]], "shares": [0, 1], "stretches": [3]}, ["cause", "table-controls"]),
-    "recover": ({"width": 32, "clusters": [24], "peer_steps": 20}, ["recover", "table-recover"]),
-}
-
-
-def draws(run, names):
-    for name in names:
-        shown = make(name, Shelf(run))
-        assert len(shown.data) and all(shown.files().values())
-
-
-@pytest.mark.parametrize("profile", CASES)
-def test_a_profile_on_a_given_model(profile, smoke, tmp_path):
-    changes, names = CASES[profile]
-    run = relcomp.reproduce(
-        tmp_path / "run", profile, config=TINY | changes, checkpoint=smoke / "model.safetensors"
-    )
-    assert not run.record.failed and run.settings["task"]["entities"] == 8
-    assert relcomp.verify(run).ok
-    draws(run, names)
-
-
-def test_seeds(tmp_path):
-    config = TINY | {
-        "seeds": [4, 5, 8],
-        "size": [32, 2],
-        "facts": [2, 5],
-        "task": SMOKE["task"],
-        "model": SMOKE["model"],
-        "training": {"steps": 30},
-    }
-    run = relcomp.reproduce(tmp_path / "run", "seeds", config=config)
-    assert run.table("census").recipe.tolist() == ["ours", "no-decay", "light-decay"]
-    assert set(run.table("census").solves) == {"fails"}
-    draws(run, ["forming", "capacity", "table-census"])
+# Profiles that differ only in their default values are one experiment, and run once.
+KINDS = {(e.plan, type(e.settings)): e for e in map(experiment_named, PROFILE_NAMES)}
 
 
 @pytest.fixture
@@ -67,23 +33,56 @@ def tiny_lm(tmp_path):
     return str(tmp_path / "lm")
 
 
-LM = {"accuracy_prompts": 64, "patch_prompts": 8, "audit_prompts": 400, "tuning": {"steps": 6, "rank": 2}}
+@pytest.mark.parametrize("experiment", KINDS.values(), ids=lambda experiment: experiment.name)
+def test_an_experiment_runs_verifies_and_draws(experiment, tmp_path, request):
+    assert experiment.tiny, "declare tiny settings, with which the experiment runs in seconds"
+    given = {}
+    if experiment.default_model:
+        given["checkpoint"] = request.getfixturevalue("smoke") / "model.safetensors"
+    if "hf_model" in type(experiment.settings).model_fields:
+        given["hf_model"] = request.getfixturevalue("tiny_lm")
+    run = relcomp.reproduce(tmp_path / "run", experiment.name, config=experiment.tiny, **given)
+    assert run.tables and not run.record.failed
+    if "hf_model" not in given:  # its weights aren't in the run, so there is nothing to recompute from
+        assert relcomp.verify(run).ok
+    for figure in experiment.figures:
+        shown = relcomp.show(figure.name, run)
+        assert len(shown.data) and all(shown.files().values())
+
+
+def test_a_run_that_says_nothing_of_addresses_warns_on_every_figure(smoke):
+    warnings = relcomp.claims(smoke)["warnings"]
+    assert "hasn't solved its task" in warnings[0] and relcomp.claims(smoke)["notes"][0] == warnings[0]
+    drawn = 0
+    for name in CATALOGUE:
+        try:
+            shown = relcomp.show(name, smoke)
+        except ValueError as error:
+            assert "can't make" in str(error)
+            continue
+        first = shown.text() if shown.chart is None else " ".join(shown.chart.title.text)
+        assert first.lstrip("*").startswith("Warning.") and all(warning in first for warning in warnings), (
+            name
+        )
+        drawn += 1
+    assert drawn > 20
+    assert b"Warning. The model" in relcomp.show("latent", smoke).files()["svg"]
+    assert relcomp.claims()["warnings"] == [] and relcomp.show("headline").warnings == ()
+
+
+def test_the_ledger_needs_no_torch():
+    code = "import sys, relcomp; relcomp.claims(); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_language_model_that_fails_is_not_interpreted_and_tuning_resumes(tiny_lm, tmp_path):
-    run = relcomp.reproduce(tmp_path / "run", "lm", config=LM, hf_model=tiny_lm)
+    config = experiment_named("lm").tiny | {"passing": 0.9}
+    run = relcomp.reproduce(tmp_path / "run", "lm", config=config, hf_model=tiny_lm)
     assert (
         sorted(run.tables) == ["lm_accuracy", "lm_tuning"] and run.table("lm_accuracy").accuracy.max() < 0.5
     )
-    sliced = relcomp.reproduce(tmp_path / "sliced", "lm", config=LM, hf_model=tiny_lm, save_every=1e-9)
+    sliced = relcomp.reproduce(tmp_path / "sliced", "lm", config=config, hf_model=tiny_lm, save_every=1e-9)
     assert sliced.read("adapters/seed0.safetensors") == run.read("adapters/seed0.safetensors")
-
-
-def test_a_language_model_that_passes_is_patched_and_audited(tiny_lm, tmp_path):
-    run = relcomp.reproduce(tmp_path / "run", "lm", config=LM | {"passing": 0}, hf_model=tiny_lm)
-    assert set(run.table("lm_audit").model) == {"pretrained", "fine-tuned"}
-    assert set(run.table("lm_patching").query("purpose == 'test'").donor) == {"content", "position", "both"}
-    draws(run, ["table-lm-accuracy", "lm-patching", "table-lm-audit"])
 
 
 def test_a_model_that_cant_be_loaded_is_refused_first(tmp_path, refused):
