@@ -36,7 +36,7 @@ def profile_named(name: object):  # type: ignore[no-untyped-def]
     """An experiment, as `reproduce` and `verify` call it."""
     from types import SimpleNamespace
 
-    from relcomp.study.model import give_model
+    from relcomp.study.choosing import give_model
 
     found = experiment_named(name)
 

@@ -19,10 +19,11 @@ from ..measure.probes import class_means
 from ..runs.stages import Host, Job, Paused, Result, Stage
 from ..sae.model import SAE, sparse_codes
 from ..sae.trainer import SAERecipe
+from ..study.choosing import choose_model
 from ..study.experiment import Experiment
-from ..study.model import MODEL, choose_model, load, site_name, tagged
+from ..study.fitting import fit_sae
+from ..study.model import MODEL, Data, activations, load, site_name, tagged
 from ..study.replication import TINY
-from ..study.saes import Data, activations, fit_sae
 from ..study.settings import Counts, Size, Toy
 from ..toy.model import Transformer
 from ..toy.sites import Vectors

@@ -25,10 +25,11 @@ from ..measure.probes import one_hot
 from ..runs.stages import Host, Job, Paused, Result, Stage
 from ..sae.model import sparse_codes
 from ..sae.trainer import SAERecipe
+from ..study.choosing import choose_model
 from ..study.experiment import Experiment
-from ..study.model import MODEL, choose_model, load, prompts, site_name, tagged
+from ..study.fitting import fit_sae
+from ..study.model import MODEL, Data, activations, load, prompts, site_name, tagged
 from ..study.replication import TINY
-from ..study.saes import Data, activations, fit_sae
 from ..study.settings import Counts, Toy
 from ..toy.model import Transformer
 from ..toy.sites import Vectors, collect

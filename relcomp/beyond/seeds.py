@@ -18,12 +18,14 @@ from ..circuit.roles import by_role, carried, probe_sites
 from ..measure.probes import class_means
 from ..runs.stages import Host, Job, Paused, Result, Stage
 from ..sae.trainer import SAERecipe
+from ..study.choosing import training_stage, vetting_stage
+from ..study.circuit import describe, fit_and_test
 from ..study.experiment import Experiment
+from ..study.fitting import fit_sae
 from ..study.ledger import judge, measured
-from ..study.model import describe, fit_and_test, load, site_name, tagged, training_stage, vetting_stage
+from ..study.model import activations, load, site_name, tagged
 from ..study.replication import SMOKE, TINY
 from ..study.rules import CIRCUIT
-from ..study.saes import activations, fit_sae
 from ..study.settings import Counts, Seed, Size, Toy
 from ..toy.fast import accuracy, predict
 from ..toy.model import Transformer

@@ -23,7 +23,7 @@ def Entry(make, chapter, original=""):  # type: ignore[no-untyped-def]
 
 ROLES, STUDY, LEDGER, LENGTH = (
     "3_circuit/01_roles",
-    "5_study/07_saes",
+    "5_study/10_saes",
     "5_study/14_ledger",
     "5_study/16_length",
 )

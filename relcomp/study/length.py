@@ -10,8 +10,8 @@ from pydantic import Field
 
 from ..runs.stages import Host
 from ..sae.trainer import SAERecipe
+from .choosing import choose_model
 from .experiment import Experiment
-from .model import choose_model
 from .replication import ORIGINAL_SAE, TINY, sae_stages, train_and_score
 from .settings import Seed, Size, Sweep, Toy
 

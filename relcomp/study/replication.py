@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SMOKE', 'TINY', 'paper', 'quick', 'smoke', 'ORIGINAL_SAE', 'original', 'sae_name', 'SAEStages', 'sae_stages',
-           'train_and_score', 'replicate', 'stage_times']
+           'train_and_score', 'sweep_stages', 'study_model', 'replicate', 'stage_times']
 
 # %% ../../nbs/5_study/09_replication.ipynb #918cf563
 from dataclasses import replace
@@ -16,9 +16,12 @@ import altair as alt
 from ..report.exhibit import Exhibit, Tables, draw, figure, shows
 from ..runs.stages import Host, Stage
 from ..sae.trainer import SAERecipe
+from .choosing import choose_model
+from .circuit import circuit_stages
 from .experiment import Experiment
-from .model import MODEL, choose_model, circuit_stages
-from .saes import score, train
+from .fitting import train
+from .model import MODEL
+from .scoring import score
 from .settings import Original, Settings, Toy, override
 
 # %% ../../nbs/5_study/09_replication.ipynb #ef6ff01a
@@ -53,18 +56,27 @@ def train_and_score(host: Host, saes: list[SAEStages], beside: list[Stage]) -> N
     host.run([sae.scoring for sae in saes if host.done(sae.training.name)])
 
 # %% ../../nbs/5_study/09_replication.ipynb #1399eb68
-def replicate(host: Host, s: Settings) -> None:
-    """The plan of the replication."""
-    head = choose_model(host, s, s.training)
-    if head is None:
-        return
+def sweep_stages(s: Settings, head: int) -> list[SAEStages]:
+    """The stages of every site, size and seed of the sweep."""
     saes = []
     for site, (width, k), seed in product(s.sweep.sites, s.sweep.sizes, s.sweep.seeds):
         tags = {"site": site, "width": width, "k": k, "seed": seed}
         first_seed = seed == s.sweep.seeds[0]
         main_size = (width, k) == s.sweep.sizes[0]
         saes.append(sae_stages(s, head, s.sae, tags, panels=first_seed, grid=first_seed and main_size))
-    train_and_score(host, saes, circuit_stages(s, head))
+    return saes
+
+# %% ../../nbs/5_study/09_replication.ipynb #38f13a48
+def study_model(host: Host, s: Settings, head: int) -> None:
+    """All that is done to the adopted model: its circuit, and the sweep of SAEs."""
+    train_and_score(host, sweep_stages(s, head), circuit_stages(s, head))
+
+# %% ../../nbs/5_study/09_replication.ipynb #3afe7f0b
+def replicate(host: Host, s: Settings) -> None:
+    """The plan of the replication."""
+    head = choose_model(host, s, s.training)
+    if head is not None:
+        study_model(host, s, head)
 
 # %% ../../nbs/5_study/09_replication.ipynb #3397ead9
 SMOKE: dict[str, Any] = {
