@@ -16,10 +16,10 @@ T = TypeVar("T")
 CHAPTERS: dict[str, list[str]] = {
     "5_study/09_replication": ["smoke", "quick", "paper", "original"],
     "5_study/16_length": ["long", "recipes"],
-    "6_beyond/01_seeds": ["seeds"],
-    "6_beyond/02_cause": ["cause"],
-    "6_beyond/04_recover": ["recover"],
-    "6_beyond/07_language": ["lm"],
+    "6_beyond/02_seeds": ["seeds"],
+    "6_beyond/06_cause": ["cause"],
+    "6_beyond/09_recover": ["recover"],
+    "6_beyond/13_language": ["lm"],
 }
 PROFILE_NAMES = [name for names in CHAPTERS.values() for name in names]
 

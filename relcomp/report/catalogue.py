@@ -28,7 +28,7 @@ ROLES, STUDY, LEDGER, LENGTH = (
     "5_study/16_length",
 )
 SEEDS, CAUSE, RECOVER, LM = (
-    f"6_beyond/{name}" for name in ("01_seeds", "02_cause", "04_recover", "07_language")
+    f"6_beyond/{name}" for name in ("02_seeds", "06_cause", "09_recover", "13_language")
 )
 PANELS = [
     (site, *size)
