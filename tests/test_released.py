@@ -8,7 +8,7 @@ from conftest import ROOT
 from surface import SHIPPED, leaves, surface
 
 import relcomp
-from relcomp.runs.replay import Replay
+from relcomp.verifying import rehearse
 
 RELEASED = ROOT / "tests/data/released"
 
@@ -36,13 +36,10 @@ def test_every_figure_keeps_its_name():
 
 
 @pytest.mark.parametrize("profile", SHIPPED)
-def test_stages_keep_their_names_and_keys(profile, monkeypatch):
+def test_stages_keep_their_names_and_keys(profile):
     """Or a user's finished stages would be done again."""
-    run, planned = relcomp.reference(profile), {}
-    monkeypatch.setattr(
-        Replay, "run", lambda _, stages: planned.update({s.name: s.key(run.files) for s in stages})
-    )
-    relcomp.verify(run)
+    run = relcomp.reference(profile)
+    planned = {stage.name: stage.key(run.files) for stage in rehearse(run).stages}
     recorded = {name: stage.key for name, stage in run.record.stages.items()}
     recorded.pop("transformer-checkpoint", None)
     assert {name: planned.get(name) for name in recorded} == recorded
@@ -58,7 +55,7 @@ def test_a_finished_folder_opens_verifies_and_has_nothing_to_redo(tmp_path):
     assert found.ok and found.problems == [] and "sae-resid_post-w16-k2-s0" in found.unchecked
     assert {"circuit-probe", "score-resid_post-w16-k2-s0"} <= set(found.checked)
     relcomp.reproduce(folder, config=RELEASED / "tiny.toml", progress=lambda *call: said.append(call))
-    assert [stage for stage, fraction, _ in said if fraction >= 0] == []
+    assert said == []
 
 
 @pytest.mark.parametrize("name", ["killed-in-transformer", "killed-in-sae"])

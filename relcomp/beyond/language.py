@@ -200,9 +200,12 @@ def plan(host: Host, s: Language) -> None:
     def stage(model: str, seed: int, work: Any, **settings: Any) -> Stage:
         inputs = {} if model == "pretrained" else {"adapter": f"adapters/seed{seed}.safetensors"}
         name = "-".join(map(str, [work.__name__, model, seed, *settings.values()]))
-        # The pretrained weights are not in the run folder, so `verify` leaves these stages alone.
         return Stage(
-            name, work, {"s": shared, "tags": {"model": model, "seed": seed}, **settings}, inputs, trains=True
+            name,
+            work,
+            {"s": shared, "tags": {"model": model, "seed": seed}, **settings},
+            inputs,
+            downloads=True,
         )
 
     tunings = [
