@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['reproduce', 'config', 'verify', 'open_model', 'prompt', 'open_run', 'reference', 'claims', 'figure', 'show',
-           'figures', 'Run', 'audit', 'find_addresses', 'Addresses', 'train_sae', 'SAE', 'convert', 'bench']
+           'figures', 'Run', 'capture', 'audit', 'find_addresses', 'Addresses', 'train_sae', 'SAE', 'convert', 'bench']
 
 # %% ../nbs/api.ipynb #86f356c1
 from importlib import import_module
@@ -24,7 +24,8 @@ _HOMES = {
     "beyond.addresses": ["find_addresses", "Addresses"],
     "sae.trainer": ["train_sae"],
     "sae.model": ["SAE"],
-    "handover": ["convert"],
+    "handover.converting": ["convert"],
+    "tools.capturing": ["capture"],
     "timing": ["bench"],
 }
 _all_ = [
@@ -40,6 +41,7 @@ _all_ = [
     "show",
     "figures",
     "Run",
+    "capture",
     "audit",
     "find_addresses",
     "Addresses",

@@ -160,8 +160,8 @@ def test_each_mistake_gets_one_line(folder, refused):
         ("not UTF-8", "x.npy", "latin.csv"),
         ("no column 'story'; they have 'prompt', 'who', 'how'", "x.npy", "labels.csv", "--group", "story"),
         ("takes 8 dimensions", "x.npy", "labels.csv", "--sae", "sae.safetensors"),
-        ("not an SAE as SAELens saves it", "x.npy", "labels.csv", "--sae", "."),
-        ("neither a SAELens folder", "x.npy", "labels.csv", "--sae", "labels.csv"),
+        ("a folder with none of", "x.npy", "labels.csv", "--sae", "."),
+        ("can't read an SAE from labels.csv", "x.npy", "labels.csv", "--sae", "labels.csv"),
         ("codes have 599 rows", "x.npy", "labels.csv", "--codes", "short.npy"),
         ("not both", "x.npy", "labels.csv", "--codes", "codes.npy", "--sae", "."),
     ]:

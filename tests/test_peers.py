@@ -12,13 +12,14 @@ from torch.testing import assert_close
 import relcomp
 from relcomp.sae.model import SAE
 from relcomp.sae.plain import PlainStep, State, auxiliary_loss
+from relcomp.tools.accounting import load_pickle
 from relcomp.tools.bench import time_steps
-from relcomp.tools.lens import read_checkpoint
-from relcomp.tools.saelens import SavedSAE
+from relcomp.tools.lens import ALLOWED, read_checkpoint
 from relcomp.toy.model import Recorder
 from relcomp.toy.task import sample, stream
 
 LEGACY = ROOT / "tests/data/hooked_transformer.pt"  # see the README beside it
+COMPILED = ROOT / "tests/data/hooked_compiled.pt"
 
 
 def test_our_model_in_a_transformer_bridge(tmp_path):
@@ -56,12 +57,54 @@ def test_the_whole_study_runs_on_that_checkpoint(tmp_path, main):
     assert run.settings["task"]["entities"] == 12 and len(run.table("saes")) == 8 and relcomp.verify(run).ok
 
 
-def test_a_checkpoint_with_other_rotary_positions_is_refused(tmp_path):
+def test_a_compiled_checkpoint_with_its_settings_gives_its_own_logits():
+    saved = load_pickle(COMPILED, ALLOWED)
+    assert "_orig_mod.embed.W_E" in saved["state_dict"] and saved["cfg"].n_ctx == saved["settings"]["n_ctx"]
+    assert_close(read_checkpoint(COMPILED)(saved["tokens"]), saved["logits"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        (
+            "blocks.0.attn.rotary_sin",
+            lambda t: t[:, :4].repeat_interleave(2, 1),
+            "rotary positions are not ours",
+        ),
+        ("blocks.1.attn.rotary_cos", lambda t: t.flip(1), "rotary positions are not ours"),
+        ("blocks.1.attn.rotary_sin", lambda _: None, "it has no blocks.1.attn.rotary_sin"),
+        ("blocks.1.attn.mask", lambda t: t.triu(-3), "blocks.1.attn.mask is local"),
+        ("blocks.0.attn.q_norm.w", lambda _: torch.ones(8), "it has blocks.0.attn.q_norm.w"),
+        ("embed.ln.w", lambda _: torch.ones(16), "it has embed.ln.w"),
+        ("blocks.0.mlp.b_out", lambda _: torch.ones(16), "ours has two attention-only layers"),
+        ("blocks.1.attn.W_K", lambda t: t.repeat(2, 1, 1), "blocks.1.attn.W_K has the shape"),
+        ("ln_final.b", lambda _: None, "it has no ln_final.b"),
+    ],
+)
+def test_a_checkpoint_of_another_model_is_refused(name, change, cause, tmp_path, refused):
     saved = torch.load(LEGACY, weights_only=True)["model"]
-    saved["blocks.0.attn.rotary_sin"] = saved["blocks.0.attn.rotary_sin"][:, :4].repeat_interleave(2, dim=1)
-    torch.save(saved, tmp_path / "pairs.pt")
-    with pytest.raises(ValueError, match="rotary positions are not ours"):
-        read_checkpoint(tmp_path / "pairs.pt")
+    saved[name] = change(saved.get(name))
+    torch.save(saved, tmp_path / "other.pt")
+    refused(cause, "convert", "checkpoint", "--checkpoint", tmp_path / "other.pt", "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "change", [{"attention_dir": "bidirectional"}, {"attn_scale": np.float64(1)}, {"eps": 0.1}]
+)
+def test_a_setting_that_leaves_no_trace_in_the_weights_is_refused(change, tmp_path):
+    saved = load_pickle(COMPILED, ALLOWED)
+    torch.save({"model": saved["state_dict"], "config": saved["settings"] | change}, tmp_path / "other.pt")
+    with pytest.raises(ValueError, match=f"its setting {next(iter(change))} is"):
+        read_checkpoint(tmp_path / "other.pt")
+
+
+def test_convert_replaces_nothing(tmp_path, refused):
+    (mine,) = relcomp.convert("checkpoint", tmp_path, checkpoint=LEGACY)
+    before = mine.read_bytes()
+    refused("is not empty", "convert", "model", "--checkpoint", mine, "--out", tmp_path)
+    refused("is not a folder", "convert", "saes", "--out", mine)
+    assert mine.read_bytes() == before and list(tmp_path.iterdir()) == [mine]
 
 
 def test_our_saes_in_saelens(tmp_path):
@@ -83,38 +126,26 @@ def test_our_saes_in_saelens(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings"),
-    [
-        ("Standard", {"normalize_activations": "layer_norm"}),
-        ("Standard", {"normalize_activations": "constant_norm_rescale", "apply_b_dec_to_input": False}),
-        ("Gated", {}),
-        ("JumpReLU", {"normalize_activations": "expected_average_only_in"}),
-        ("TopK", {"k": 3, "rescale_acts_by_decoder_norm": True}),
-        ("TopKTraining", {"k": 3}),
-        ("JumpReLUTraining", {}),
-        ("BatchTopKTraining", {"k": 3}),
-    ],
+    ("name", "site"), [("address_head-w2048-k8-s0", "z"), ("resid_post-w2048-k8-s0", "resid_post")]
 )
-def test_we_read_what_saelens_saves(kind, settings, tmp_path):
+def test_run_with_saes_splices_ours(name, site, tmp_path):
     import sae_lens
+    from sae_lens.analysis.sae_transformer_bridge import SAETransformerBridge
 
-    torch.manual_seed(0)
-    sae = getattr(sae_lens, f"{kind}SAE")(
-        getattr(sae_lens, f"{kind}SAEConfig")(d_in=12, d_sae=40, **settings)
+    relcomp.convert("model", tmp_path)
+    relcomp.convert("saes", tmp_path / "saes")
+    bridge = SAETransformerBridge.boot_native(
+        json.loads((tmp_path / "config.json").read_text()), device="cpu"
     )
-    for tensor in sae.state_dict().values():
-        tensor.add_(0.3 * torch.rand_like(tensor))
-    sae.save_model(tmp_path / "saved")
-    folders = [tmp_path / "saved"]
-    if "Training" in kind:
-        sae.save_inference_model(tmp_path / "inference")
-        folders.append(tmp_path / "inference")
-    theirs, x = sae_lens.SAE.load_from_disk(folders[-1]), torch.randn(50, 12)
-    for ours in map(SavedSAE, folders):
-        code = ours.encode(x)
-        assert 0 < (code > 0).float().mean() < 1
-        assert_close(code, theirs.encode(x), atol=1e-5, rtol=1e-4)
-        assert_close(ours.decode(code), theirs(x), atol=1e-5, rtol=1e-4)
+    bridge.load_state_dict(safetensors.torch.load_file(tmp_path / "model.safetensors"))
+    theirs = sae_lens.SAE.load_from_disk(tmp_path / "saes" / name / ("both-heads" if site == "z" else ""))
+    run, model = relcomp.open_run(), relcomp.open_model()
+    ours = SAE.from_bytes(run.read(f"saes/{name}.safetensors"))
+    site = f"0.{run.table('chosen').address_head[0]}.z" if site == "z" else "0.resid_post"
+    tokens = torch.from_numpy(sample(model.task, 4, stream("test")).tokens)
+    spliced = model(tokens, lambda at, x: ours.decode(ours.encode(x)) if at == site else x)
+    assert (spliced - model(tokens)).abs().max() > 0.1
+    assert_close(bridge.run_with_saes(tokens, saes=[theirs]), spliced, atol=5e-3, rtol=0)
 
 
 @pytest.mark.parametrize("auxiliary", [False, True])
