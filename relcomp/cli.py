@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['app', 'PROFILE_HELP', 'Checkpoint', 'Scheduler', 'Reference', 'report', 'reproduce', 'config', 'chosen', 'claims',
-           'verify', 'figures', 'convert', 'bench', 'main']
+           'verify', 'figures', 'bench', 'main']
 
 # %% ../nbs/cli.ipynb #80f15900
 import json
@@ -20,6 +20,7 @@ from typer import Argument, Option
 
 import relcomp
 from .audit_commands import COMMANDS
+from .bridge_commands import BRIDGE_COMMANDS
 from .contents import PROFILE_NAMES
 from relcomp.terminal import (
     Device,
@@ -174,30 +175,8 @@ def figures(
     print(f"Wrote to {out}: {', '.join(made) or 'nothing; the run has no tables yet'}.")
 
 # %% ../nbs/cli.ipynb #d0287df9
-for command in COMMANDS:
+for command in [*COMMANDS, *BRIDGE_COMMANDS]:
     app.command()(command)
-
-# %% ../nbs/cli.ipynb #8c2b210b
-@app.command()
-def convert(
-    what: Annotated[
-        str,
-        Argument(
-            help="activations (for audit), model (for TransformerLens 4), saes (for SAELens), or checkpoint (a HookedTransformer into our format)."
-        ),
-    ],
-    out: Annotated[Path, Option(help="A new folder.", metavar="DIR")],
-    run: RunOption = None,
-    checkpoint: Annotated[
-        Path | None, Option(help="For model and checkpoint: read this file.", metavar="FILE")
-    ] = None,
-    site: Annotated[
-        str, Option(help="For activations: address_head, payload_head or resid_post.")
-    ] = "address_head",
-    prompts: Annotated[int, Option(help="For activations: how many test prompts.")] = 8_000,
-) -> None:
-    """Write a run's model, SAEs or labelled activations for other tools."""
-    print(*relcomp.convert(what, out, run=run, checkpoint=checkpoint, site=site, prompts=prompts), sep="\n")
 
 # %% ../nbs/cli.ipynb #57cd9a97
 @app.command()
