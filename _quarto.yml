@@ -32,13 +32,14 @@ website:
         - { section: Beyond the paper, contents: 6_beyond/*.qmd }
         - { section: Tools, contents: 7_tools/*.qmd }
         - section: Runs
-          contents: [{ auto: 8_runs/*.qmd }, profiles.qmd, results.qmd, handover.qmd]
+          contents: [{ auto: 8_runs/*.qmd }, profiles.qmd, results.qmd]
         - { section: Figures, contents: 9_report/*.qmd }
     - title: Manual
       contents:
         - guide/rebuild.qmd
         - guide/change.qmd
         - guide/audit.qmd
+        - guide/bridges.qmd
         - guide/format.qmd
         - guide/architecture.qmd
         - guide/performance.qmd
