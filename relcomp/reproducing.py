@@ -26,9 +26,10 @@ from .runs.folder import Record, Run
 from .runs.keeping import check_folder, writing
 from .runs.runner import Crew, Runner, load_checkpoint
 from .runs.stages import Listener
+from .study.choosing import give_model
 from .study.experiment import Experiment
 from .study.memory import check_memory
-from .study.model import MODEL, give_model
+from .study.model import MODEL
 from .study.settings import Section, Toy, override, read_toml
 from .tools.lens import read_checkpoint
 from .toy.model import Transformer

@@ -21,7 +21,8 @@ from .runs.rehearsal import Rehearsal, few, stage_problems, stray_files, table_p
 from .runs.replay import TOLERANCE, differences, recompute, why_not
 from .runs.runner import Crew
 from .runs.stages import Listener, Stage
-from .study.model import GIVEN, MODEL
+from .study.choosing import GIVEN
+from .study.model import MODEL
 from .study.settings import Section, override
 
 # %% ../nbs/8_runs/11_verifying.ipynb #0c678967
