@@ -37,6 +37,7 @@ website:
     - title: Manual
       contents:
         - guide/rebuild.qmd
+        - guide/tutorial.qmd
         - guide/change.qmd
         - guide/audit.qmd
         - guide/bridges.qmd
