@@ -73,11 +73,13 @@ def plan(host: Host, s: Exact) -> None:
         legs(s, head, {"recipe": "exact", "site": site, "width": width, "k": k, "seed": seed})
         for site, (width, k), seed in product(Sweep().sites, s.sizes, s.seeds)
     ]
+    scoring = []
     for number, step in enumerate(stops(s.sae.steps)):
         host.run([run[number].training for run in runs])
         runs = [run for run in runs if host.done(run[number].training.name)]  # the others diverged
         if step >= s.scored_from:
-            host.run([run[number].scoring for run in runs])
+            scoring += [run[number].scoring for run in runs]
+    host.run(scoring)
 
 # %% ../../nbs/5_study/21_exact.ipynb #3af64e69
 exact = Experiment(

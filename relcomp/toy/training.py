@@ -52,6 +52,11 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     bf16: bool = Field(True, description="Multiply in bf16 where the hardware does so natively.")
     withhold: bool = Field(False, description="Keep one entity-relation pair of each entity out of training.")
 
+    @property
+    def watch_every(self) -> int:
+        """Steps between the points of the training curve."""
+        return max(self.steps // 40, 10)
+
 # %% ../../nbs/1_toy/04_training.ipynb #314a2970
 class KeepBest(Recipe, frozen=True):
     """How the transformer is trained, and which checkpoint is kept."""
@@ -60,6 +65,11 @@ class KeepBest(Recipe, frozen=True):
         2_500, ge=1, description="Steps between checks. The first one with the best accuracy is kept."
     )
     check_prompts: int = Field(20_000, ge=1, description="Validation prompts of a check.")
+
+    @property
+    def watch_every(self) -> int:
+        """It may stop long before its last step, so its curve goes by the checks."""
+        return max(self.check_every // 5, 10)
 
 # %% ../../nbs/1_toy/04_training.ipynb #2b191ab4
 ORIGINAL = KeepBest(
@@ -159,7 +169,7 @@ class Keeper:
 
 # %% ../../nbs/1_toy/04_training.ipynb #9a381a1d
 class Trainer:
-    """Trains one transformer, and checks it on validation prompts forty times along the way."""
+    """Trains one transformer, and watches it on validation prompts along the way."""
 
     def __init__(
         self,
@@ -216,7 +226,7 @@ class Trainer:
         if isinstance(recipe, KeepBest) and (self.step % recipe.check_every == 0 or self.finished):
             prompts = sample(model.task, recipe.check_prompts, stream("validation"))
             self.keeper.offer(self.step, evaluate(model, prompts)["accuracy"], model)
-        if self.step % max(recipe.steps // 40, 10) == 0 or self.finished:
+        if self.step % recipe.watch_every == 0 or self.finished:
             scores = evaluate(model, self.validation) | attention_by_role(model, self.validation[:100])
             self.history.append({"step": self.step, **scores})
 
