@@ -7,7 +7,7 @@ from scipy import sparse, stats
 
 from relcomp.measure.additive import fit_additive
 from relcomp.measure.features import best_f1
-from relcomp.sae.fast import largest
+from relcomp.sae.kernels import ENTRY, top_k
 from relcomp.toy.task import Task, sample, stream
 
 seeds = st.integers(0, 2**32 - 1)
@@ -83,8 +83,7 @@ def test_best_f1_ignores_row_order_and_magnitudes(seed):
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=30), st.integers(1, 30))
-def test_the_shortlist_is_a_stable_top_k(values, n):
-    index = np.arange(len(values))
-    assert largest((index, index, np.array(values)), n)[0].tolist() == sorted(
-        np.argsort(np.negative(values), kind="stable")[:n]
-    )
+def test_the_top_k_is_stable(values, n):
+    entries = np.array([(0, latent, 1 + value, 0) for latent, value in enumerate(values)], ENTRY)
+    expected = sorted(np.argsort(np.negative(values), kind="stable")[:n])
+    assert top_k(entries, n, np.zeros(1, int))["latent"].tolist() == expected

@@ -17,8 +17,8 @@ from pydantic import Field
 
 from .english import NEW
 from .reader import Reader, patch_flips
+from ..processor import native_bf16
 from ..runs.stages import Host, Job, Paused, Result, Stage
-from ..sae.fast import native_bf16
 from ..study.experiment import Experiment
 from ..study.model import tagged
 from ..study.settings import Section, Seed

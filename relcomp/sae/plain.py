@@ -34,6 +34,7 @@ class State(nn.Module):
     loss: Tensor  # the last batch's squared error, a vector
     silent: Tensor  # vectors seen since each latent last fired
     idle: Tensor  # steps since each latent last had a gradient; the fast step keeps this
+    cut: Tensor  # the smallest value that the last batch kept; the fast step keeps this too
 
     def __init__(self, sae: SAE) -> None:
         super().__init__()
@@ -46,6 +47,7 @@ class State(nn.Module):
         )
         self.register_buffer("steps", torch.tensor(0))
         self.register_buffer("loss", torch.tensor(0.0))
+        self.register_buffer("cut", torch.tensor(0.0))
         self.register_buffer("silent", torch.zeros(len(sae.b_enc), dtype=torch.int64))
         self.register_buffer("idle", torch.zeros(len(sae.b_enc), dtype=torch.int64))
 

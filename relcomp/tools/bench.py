@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from ..sae.fast import native_bf16
+from ..processor import native_bf16
 from ..sae.trainer import SAERecipe, Trainer
 
 K, BATCH, DEAD_STEPS = 8, 512, 200
