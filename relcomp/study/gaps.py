@@ -8,11 +8,9 @@ __all__ = ['CHANGES', 'FEW_ROWS', 'gaps', 'Change', 'edited', 'read_twice', 'tri
 # %% ../../nbs/5_study/25_gaps.ipynb #a79a840d
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from pydantic import Field
 
 from ..measure.probes import class_means
 from ..measure.readouts import readouts

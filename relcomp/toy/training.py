@@ -65,6 +65,7 @@ class KeepBest(Recipe, frozen=True):
         2_500, ge=1, description="Steps between checks. The first one with the best accuracy is kept."
     )
     check_prompts: int = Field(20_000, ge=1, description="Validation prompts of a check.")
+    patience: int = Field(250_000, ge=1, description="Training stops at this step if it is on a plateau.")
 
     @property
     def watch_every(self) -> int:
@@ -213,7 +214,9 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self.step == self.recipe.steps or self.keeper.perfect
+        out_of_patience = isinstance(self.recipe, KeepBest) and self.step == self.recipe.patience
+        stuck = out_of_patience and self.plateau() is not None
+        return self.step == self.recipe.steps or self.keeper.perfect or stuck
 
     def kept(self) -> Transformer:
         """The model that the recipe keeps, on the CPU."""
