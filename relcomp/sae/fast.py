@@ -12,6 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from . import kernels
+from .ceilings import ceilings
 from .lanes import Array, padded
 from .plain import BETAS, CLIP, EPSILON, State
 from .screen import CAUTION, HAS_BYTE_PRODUCT, ByteScreen, FloatScreen, zeros
@@ -33,12 +34,16 @@ class Chooser:
         self.encoder, self.keep, self.k_aux = (W_enc, b_enc), k * batch, k_aux
         self.together, self.apart = np.zeros(batch, np.int64), np.arange(batch)  # groups of rows
 
-    def attempt(self, x: Array, dying: Array, floor: float, caution: float) -> tuple[Array, Array, bool]:
-        found = self.screen(x, np.where(dying, np.float32(0), np.float32(floor)), caution)
-        main = kernels.reaching(found, np.full(len(x), floor, np.float32), np.ones_like(dying))
+    def attempt(
+        self, x: Array, dying: Array, most: Array, floor: float, caution: float
+    ) -> tuple[Array, Array, bool]:
+        levels = np.where(dying, np.float32(0), np.float32(floor))
+        found = self.screen(x, np.where(most > levels, levels, np.inf), caution)
+        above_floor = np.full(len(x), floor, np.float32), np.ones_like(dying)
+        main = kernels.reaching(found, *above_floor)
         sound = kernels.encode(main, x, *self.encoder)
-        main = kernels.top_k(main, self.keep, self.together)
-        sound &= floor == 0 or (len(main) == self.keep and main["value"].min() > floor)
+        main = kernels.top_k(kernels.reaching(main, *above_floor), self.keep, self.together)
+        sound &= floor == 0 or len(main) == self.keep
 
         dead = dying.copy()
         dead[main["latent"]] = False
@@ -48,10 +53,10 @@ class Chooser:
         sound &= kernels.encode(extra, x, *self.encoder)
         return main, kernels.top_k(extra, self.k_aux, self.apart), sound
 
-    def __call__(self, x: Array, dying: Array, cut: float) -> tuple[Array, Array]:
-        """`dying` marks the latents that are dead unless they fire now, and `cut` is the last batch's."""
+    def __call__(self, x: Array, dying: Array, most: Array, cut: float) -> tuple[Array, Array]:
+        """`dying` marks the latents that are dead unless they fire now, `most` holds their ceilings, and `cut` is the last batch's."""
         for floor, caution in (0.9 * cut, CAUTION), (0.7 * cut, 2 * CAUTION), (0, x.shape[1] ** 0.5):
-            main, extra, sound = self.attempt(x, dying, floor, caution)
+            main, extra, sound = self.attempt(x, dying, most, floor, caution)
             if sound:
                 break
         return main, extra
@@ -81,7 +86,8 @@ class FastGradient:
         np.subtract(x.numpy(), self.weights["b_dec"][:, :d_in], out=self.centred[:, :d_in])
         state["silent"] += n
         dying = (state["silent"] >= self.dead_after) & (self.aux_weight > 0)
-        main, extra = self.choose(self.centred, dying, float(state["cut"]))
+        most = ceilings(state["reach"], *self.choose.encoder, self.weights["b_dec"])
+        main, extra = self.choose(self.centred, dying, most, float(state["cut"]))
         self.touched[:] = False
         self.touched[main["latent"]] = True
         state["silent"][self.touched] = 0
@@ -123,6 +129,7 @@ class FastStep(FastGradient):
         kernels.adam(*latents, self._arrays("W_dec"), settings, True)
         kernels.adam(*latents, self._arrays("W_enc"), settings, False)
         self.choose.screen.refresh(awake)
+        state["reach"][awake] = np.inf
         kernels.adam_bias(*latents, self._arrays("b_enc"), settings)
         kernels.adam(*only_row, self._arrays("b_dec"), settings, False)
         idle += 1

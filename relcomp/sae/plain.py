@@ -35,6 +35,7 @@ class State(nn.Module):
     silent: Tensor  # vectors seen since each latent last fired
     idle: Tensor  # steps since each latent last had a gradient; the fast step keeps this
     cut: Tensor  # the smallest value that the last batch kept; the fast step keeps this too
+    reach: Tensor  # each latent's largest product with any training vector, or infinity; so is this
 
     def __init__(self, sae: SAE) -> None:
         super().__init__()
@@ -48,6 +49,7 @@ class State(nn.Module):
         self.register_buffer("steps", torch.tensor(0))
         self.register_buffer("loss", torch.tensor(0.0))
         self.register_buffer("cut", torch.tensor(0.0))
+        self.register_buffer("reach", torch.full([len(sae.b_enc)], torch.inf))
         self.register_buffer("silent", torch.zeros(len(sae.b_enc), dtype=torch.int64))
         self.register_buffer("idle", torch.zeros(len(sae.b_enc), dtype=torch.int64))
 

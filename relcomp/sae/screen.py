@@ -110,13 +110,13 @@ def tile(_: Any, weights: Any, latent: Any, panels: Any, panel: Any, out: Any) -
 
 # %% ../../nbs/4_sae/05_screen.ipynb #0ff2a54e
 @kernel
-def scan(product: Array, first: int, latents: Any, rows: Any, caution: Any, found: Array, n: int) -> int:
-    """Append what may be above its level to `found[:n]`. `product` holds the latents from `first` on."""
+def scan(product: Array, which: Array, latents: Any, rows: Any, caution: Any, found: Array, n: int) -> int:
+    """Append what may be above its level to `found[:n]`. `product` has a row for each latent of `which`."""
     (notes, bias, levels), (row_notes, batch) = latents, rows
-    for j in range(first, min(first + len(product), len(bias))):
+    for place, j in enumerate(which):
         shift, scale, length = np.float32(SHIFT) * notes[SUM, j], notes[SCALE, j], notes[LENGTH, j]
         for start in range(0, batch, LANES):
-            most = load(product, j - first, start) + caution * load(row_notes, LENGTH, start)
+            most = load(product, place, start) + caution * load(row_notes, LENGTH, start)
             most = (most + (caution * length - shift)) * load(row_notes, SCALE, start)
             bits = exceeds(most, (levels[j] - bias[j]) / scale)
             while bits:
@@ -125,23 +125,25 @@ def scan(product: Array, first: int, latents: Any, rows: Any, caution: Any, foun
                     break
                 e, unit = found[n], scale * row_notes[SCALE, i]
                 e.row, e.latent = i, j
-                e.value = unit * (product[j - first, i] - shift) + bias[j]
+                e.value = unit * (product[place, i] - shift) + bias[j]
                 e.slack = unit * caution * (length + row_notes[LENGTH, i])
                 n += 1
                 bits &= bits - 1
     return n
 
-# %% ../../nbs/4_sae/05_screen.ipynb #efa699a8
+# %% ../../nbs/4_sae/05_screen.ipynb #6c5c59ef
 @kernel
-def sweep(
-    weights: Array, panels: Array, latents: Any, rows: Any, caution: Any, product: Array, found: Array
-) -> int:
-    """Multiply and scan all latents, and count what was found."""
-    n = 0
-    for first in range(0, len(weights), TILE_LATENTS):
+def sweep(weights: Array, which: Array, panels: Array, sides: Any, product: Array, found: Array) -> int:
+    """Multiply and scan the latents of `which`, and count what was found."""
+    n, few = 0, np.zeros((TILE_LATENTS, weights.shape[1]), np.int32)
+    for first in range(0, len(which), TILE_LATENTS):
+        these = which[first : first + TILE_LATENTS]
+        for place, j in enumerate(these):
+            for c in range(weights.shape[1]):
+                few[place, c] = weights[j, c]
         for panel in range(len(panels)):
-            tile(weights, first, panels, panel, product)
-        n = scan(product, first, latents, rows, caution, found, n)
+            tile(few, 0, panels, panel, product)
+        n = scan(product, these, sides[0], sides[1], sides[2], found, n)
     return n
 
 # %% ../../nbs/4_sae/05_screen.ipynb #3671886a
@@ -158,13 +160,13 @@ def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Array:
     """An array that starts on a cache line, as torch's do and numpy's need not."""
     return torch.zeros(shape, dtype=dtype).numpy()
 
-# %% ../../nbs/4_sae/05_screen.ipynb #1afc2894
+# %% ../../nbs/4_sae/05_screen.ipynb #47dc16df
 class ByteScreen:
-    """Lists the entries of `x @ W_enc.T + b_enc` that may be above their latent's level."""
+    """Lists the entries of `x @ W_enc.T + b_enc` that may be above their latent's level. An infinite level costs nothing."""
 
     def __init__(self, W_enc: Array, b_enc: Array, batch: int) -> None:
         (width, d_in), self.W_enc, self.b_enc = W_enc.shape, W_enc, b_enc
-        self.weights = zeros(width + -width % TILE_LATENTS, d_in, dtype=torch.int8)
+        self.weights = zeros(width, d_in, dtype=torch.int8)
         self.x = zeros(batch, d_in, dtype=torch.int8)
         self.panels = zeros(-(-batch // TILE_ROWS), d_in // 4, TILE_ROWS, dtype=torch.int32)
         self.notes, self.row_notes = zeros(3, width), zeros(3, padded(batch))
@@ -178,10 +180,9 @@ class ByteScreen:
     def __call__(self, x: Array, levels: Array, caution: float) -> Array:
         to_bytes(x, np.arange(len(x)), SHIFT - 1, self.x, self.row_notes)
         to_panels(self.x.view(np.int32), self.panels)
-        sides = (self.notes, self.b_enc, levels), (self.row_notes, len(x))
-        n = sweep(
-            self.weights.view(np.int32), self.panels, *sides, np.float32(caution), self.product, self.found
-        )
+        sides = (self.notes, self.b_enc, levels), (self.row_notes, len(x)), np.float32(caution)
+        which = np.flatnonzero(levels < np.inf)
+        n = sweep(self.weights.view(np.int32), which, self.panels, sides, self.product, self.found)
         return self.found[:n]
 
 # %% ../../nbs/4_sae/05_screen.ipynb #6b5e02a1
@@ -198,13 +199,13 @@ class FloatScreen:
         """This screen reads the weights themselves."""
 
     def __call__(self, x: Array, levels: Array, caution: float) -> Array:
-        batch = torch.from_numpy(x)
-        torch.mm(self.W_enc, batch.T, out=torch.from_numpy(self.product)[:, : len(x)])
+        batch, which = torch.from_numpy(x), np.flatnonzero(levels < np.inf)
+        torch.mm(self.W_enc[which], batch.T, out=torch.from_numpy(self.product)[: len(which), : len(x)])
         self.notes[LENGTH] = 1e-5 * (
             self.W_enc.norm(dim=1).numpy() * batch.norm(dim=1).max().item() + abs(self.b_enc)
         )
         sides = (self.notes, self.b_enc, levels), (self.row_notes, len(x))
-        return self.found[: scan(self.product, 0, *sides, np.float32(caution), self.found, 0)]
+        return self.found[: scan(self.product, which, *sides, np.float32(caution), self.found, 0)]
 
 # %% ../../nbs/4_sae/05_screen.ipynb #0138d88e
 CAUTION = 1.1

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 from torch import Tensor
 
+from .ceilings import survey
 from .fast import FastStep
 from .model import SAE
 from .plain import PlainStep, RecordedStep, State
@@ -100,7 +101,7 @@ class Trainer:
             sae.W_enc.data = sae.W_dec.data.clone()
         self.state = State(sae).to(device)
         if saved is not None:
-            first_guess = {"cut": self.state.cut}  # version 0.1.0 saved none
+            first_guess = {"cut": self.state.cut, "reach": self.state.reach}  # version 0.1.0 saved neither
             self.state.load_state_dict(first_guess | safetensors.torch.load(saved))
 
         settings = self.state, k, recipe.aux_weight, recipe.dead_after
@@ -129,6 +130,7 @@ class Trainer:
             for _ in range(min(steps, self.recipe.steps - self.step)):
                 self.take_step(self.next_batch(), self.recipe.rate(self.step))
                 self.step += 1
+                survey(self.state, self.data, self.scale, self.batch, self.step)
         finally:
             torch.set_flush_denormal(False)
         if not (self.state.loss + self.state.sae.b_dec.sum()).isfinite():
