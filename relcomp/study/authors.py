@@ -42,7 +42,9 @@ class Authors(Original, frozen=True):
     at_least: int = Field(
         3, ge=1, description="So many of the seeds are trained even if an earlier one will do."
     )
-    training: KeepBest = ORIGINAL.model_copy(update={"steps": 20_000, "patience": 10_000, "all_queries": True, "early": 0.05})
+    training: KeepBest = ORIGINAL.model_copy(
+        update={"steps": 20_000, "patience": 10_000, "all_queries": True, "early": 0.05}
+    )
     no_shortcut: KeepBest = ORIGINAL.model_copy(update={"steps": 10_000})
     sae: SAERecipe = STAND_IN
 
