@@ -12,14 +12,31 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# %% ../nbs/contents.ipynb #5a5f7da6
+# %% ../nbs/contents.ipynb #d3868c94
 CHAPTERS: dict[str, list[str]] = {
+    "3_circuit/01_roles": [],
+    "3_circuit/02_address": [],
+    "3_circuit/03_matching": [],
+    "3_circuit/04_patching": [],
+    "3_circuit/05_ablation": [],
+    "3_circuit/06_diagram": [],
+    "5_study/05_choosing": [],
+    "5_study/07_fitting": [],
+    "5_study/08_scoring": [],
     "5_study/09_replication": ["smoke", "quick", "paper", "original"],
+    "5_study/10_saes": [],
+    "5_study/11_latents": [],
+    "5_study/12_sweep": [],
+    "5_study/15_agreement": [],
     "5_study/16_length": ["long", "recipes"],
     "6_beyond/02_seeds": ["seeds"],
+    "6_beyond/03_forming": [],
+    "6_beyond/04_limits": [],
     "6_beyond/06_cause": ["cause"],
     "6_beyond/09_recover": ["recover"],
+    "6_beyond/12_tuning": [],
     "6_beyond/13_language": ["lm"],
+    "9_report/04_speed": [],
 }
 PROFILE_NAMES = [name for names in CHAPTERS.values() for name in names]
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 
 from conftest import ROOT
 
@@ -36,3 +37,26 @@ def test_notebooks_hold_no_outputs():
         for path in NOTEBOOKS
         if any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"])
     ] == []
+
+
+def cells_of(path):
+    return json.loads(path.read_bytes())["cells"]
+
+
+def test_prose_holds_no_code_to_evaluate():
+    """JupyterLab would show it raw. A sentence with a result in it is written with `say`."""
+    prose = {
+        path.name: [c["source"] for c in cells_of(path) if c["cell_type"] == "markdown"] for path in NOTEBOOKS
+    }
+    assert [name for name, sources in prose.items() if "`{python}" in str(sources)] == []
+
+
+def test_exported_cells_are_small():
+    sizes = [
+        sum(bool(line.strip()) and not line.startswith("#|") for line in cell["source"])
+        for path in NOTEBOOKS
+        for cell in cells_of(path)
+        if cell["cell_type"] == "code" and any(line.startswith("#| export") for line in cell["source"])
+    ]
+    assert median(sizes) < 20
+    assert sum(size > 40 for size in sizes) < 0.05 * len(sizes)

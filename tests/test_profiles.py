@@ -1,5 +1,7 @@
 """Every declared experiment, at its tiny size, from nothing to its figures."""
 
+import json
+import shutil
 import subprocess
 import sys
 
@@ -8,9 +10,12 @@ import torch
 
 import relcomp
 from relcomp.beyond.english import CITIES, NAMES, VERBS, WORDINGS
+from relcomp.beyond.recover import Recover, trial
 from relcomp.contents import PROFILE_NAMES
 from relcomp.profiles import experiment_named
 from relcomp.report.catalogue import CATALOGUE
+from relcomp.runs.stages import Job, Paused
+from relcomp.study.settings import override
 
 # Profiles that differ only in their default values are one experiment, and run once.
 KINDS = {(e.plan, type(e.settings)): e for e in map(experiment_named, PROFILE_NAMES)}
@@ -68,6 +73,63 @@ def test_a_run_that_says_nothing_of_addresses_warns_on_every_figure(smoke):
     assert drawn > 20
     assert b"Warning. The model" in relcomp.show("latent", smoke).files()["svg"]
     assert relcomp.claims()["warnings"] == [] and relcomp.show("headline").warnings == ()
+
+
+def test_a_task_that_needs_no_pair_is_warned_of_though_the_model_solves_it(tmp_path, main):
+    run = shutil.copytree(
+        relcomp.reference().path, tmp_path / "run", ignore=shutil.ignore_patterns("*.safetensors")
+    )
+    record = json.loads((run / "run.json").read_bytes())
+    record["settings"]["task"]["distractor_rate"] = 0
+    (run / "run.json").write_text(json.dumps(record))
+
+    (warning,) = relcomp.claims(run)["warnings"]
+    assert "hardly needs the pair" in warning
+    assert relcomp.show("headline", run).warnings == relcomp.show("table-f1", run).warnings == (warning,)
+    _, printed, _ = main("claims", "--run", run)
+    assert printed.index("hardly needs the pair") < printed.index("solves")
+
+
+@pytest.mark.parametrize(
+    ("profile", "settings", "cause"),
+    [
+        ("quick", "training.steps = true", "setting training.steps: true and false are not numbers"),
+        ("quick", "seeds = [false]", "setting seeds: true and false are not numbers"),
+        ("quick", "prompts.sae = 10000000000", "setting prompts.sae is too large"),
+        ("recover", "prompts.sae = 100", "setting clusters: 2,048 is more than the"),
+    ],
+)
+def test_settings_that_cant_be_run_are_refused_before_any_work(profile, settings, cause, tmp_path, refused):
+    (tmp_path / "settings.toml").write_text(settings)
+    refused(
+        cause,
+        "reproduce",
+        "--profile",
+        profile,
+        "--config",
+        tmp_path / "settings.toml",
+        "--out",
+        tmp_path / "run",
+    )
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_two_step_stage_pauses_and_resumes_to_the_same_row(smoke):
+    s = override(Recover(), experiment_named("recover").tiny)
+    inputs = {"model": (smoke / "model.safetensors").read_bytes()}
+    settings = {
+        "s": s,
+        "head": 0,
+        "tags": {"site": "address_head", "method": "two-step", "size": 0, "seed": 0},
+    }
+    paused = trial(Job(inputs, seconds=0), **settings)
+    for _ in range(4):  # into the refit
+        paused = trial(Job(inputs, paused.state, seconds=0), **settings)
+    assert isinstance(paused, Paused)
+    resumed, whole = (
+        trial(Job(inputs, saved), **settings).tables["recover"] for saved in (paused.state, None)
+    )
+    assert resumed.equals(whole)
 
 
 def test_the_ledger_needs_no_torch():

@@ -4,14 +4,18 @@
 
 # %% auto #0
 __all__ = ['GIVEN', 'progress', 'trained', 'train', 'training_stage', 'has_split', 'vet', 'vetting_stage', 'train_and_vet',
-           'vetted_row', 'qualifies', 'adopt', 'adopt_first', 'give_model', 'adopt_given', 'choose_model']
+           'vetted_row', 'qualifies', 'adopt', 'adopt_first', 'give_model', 'adopt_given', 'choose_model',
+           'shortcut_lines', 'training_figure', 'models_table']
 
 # %% ../../nbs/5_study/05_choosing.ipynb #ac799c47
 from collections.abc import Sequence
+from typing import Any
 
+import altair as alt
 import pandas as pd
 
-from ..circuit.roles import address_head, by_role, carried, probe_sites
+from ..circuit.roles import READABLE, address_head, by_role, carried, probe_sites
+from ..report.exhibit import Exhibit, Tables, draw, figure, guide, share, shows, table_of_rows
 from ..runs.stages import Host, Job, Paused, Result, Stage
 from .model import MODEL, load, prompts, tagged
 from .rules import PERFECT, split
@@ -153,3 +157,43 @@ def choose_model(host: Host, s: Toy, recipe: Recipe | None = None) -> int | None
         if names and qualifies(vetted_row(host, names[-1])):
             break
     return adopt_first(host, names)
+
+# %% ../../nbs/5_study/05_choosing.ipynb #3b5f5eab
+def shortcut_lines(scores: pd.DataFrame, **text: float) -> list[Any]:
+    """A dashed level for each row of a table `baselines`."""
+    return [
+        guide("y", row.accuracy, row.matches, align="right", x="width", dx=-2, **text)
+        for row in scores.itertuples()
+    ]
+
+# %% ../../nbs/5_study/05_choosing.ipynb #491cb5b0
+@shows("training")
+def training_figure(t: Tables) -> Exhibit:
+    data = t("training")
+    step = alt.X("step:Q", scale=alt.Scale(type="log", nice=False))
+    accuracy = alt.Y(**share("accuracy", "validation accuracy", True))
+    curves = draw(data).mark_line().encode(step, accuracy, alt.Color("model:N", title=None))
+    return figure(
+        alt.layer(curves, *shortcut_lines(t("baselines"))).properties(width=300, height=190),
+        data,
+        "Validation accuracy against training steps, with three dashed baselines.",
+        "Accuracy during training. Each dashed line is what one shortcut would score; a stuck run lies flat along one of them.",
+    )
+
+# %% ../../nbs/5_study/05_choosing.ipynb #aac113ae
+@shows("table-models")
+def models_table(t: Tables) -> Exhibit:
+    data = t("models")
+    rows = [
+        {
+            "model": row.model,
+            "accuracy": f"{row.accuracy:.3%}",
+            "loss": f"{row.loss:.1e}",
+            "split": "yes" if row.split else "no",
+            "address head": row.address_head,
+            "carried": row.carried,
+        }
+        for row in data.itertuples()
+    ]
+    caption = f"Every transformer that this run tried, on validation prompts. The last column lists what a probe reads at {READABLE:.0%} from the address head, and then from the other."
+    return table_of_rows(rows, data, caption)
