@@ -18,11 +18,12 @@ from pydantic import Field
 
 from .english import NEW, Stories
 from .reader import Reader
+from ..processor import native_bf16
 from ..report.exhibit import Exhibit, Tables, shows, table_of_rows
 from ..runs.stages import Job, Paused, Result
-from ..sae.fast import native_bf16
 from ..study.model import tagged
 from ..study.settings import Section, Seed
+from ..tools.causal import open_language_model, open_tokenizer
 from ..toy.task import stream
 
 # %% ../../nbs/6_beyond/12_tuning.ipynb #86961262
@@ -55,12 +56,7 @@ class Language(Section, frozen=True):
 # %% ../../nbs/6_beyond/12_tuning.ipynb #0ba7cd70
 def open_reader(job: Job, name: str, rank: int, seed: int = 0) -> Reader:
     """The model, with the job's adapter if it has one."""
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
-    reader = Reader(model.to(job.device), AutoTokenizer.from_pretrained(name), rank, seed)
+    reader = Reader(open_language_model(name, job.device), open_tokenizer(name), rank, seed)
     if "adapter" in job.inputs:
         reader.adapter.load_state_dict(safetensors.torch.load(job.inputs["adapter"]))
     return reader

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.model_selection import train_test_split
 
-from ..circuit.patching import mean_ablated
+from ..circuit.ablation import mean_ablated
 from ..measure.additive import additivity
 from ..measure.probes import class_means, fit_probe
 from ..runs.stages import Job, Result, Stage
