@@ -5,25 +5,47 @@ export PATH := $(BIN):$(PATH)
 export OMP_NUM_THREADS := 1
 QUARTO_VERSION := 1.9.38
 
+STAGE := _build/site
+SHELF := $(CURDIR)/_build/reference
+RECOMPUTED := RELCOMP_REFERENCE="$(SHELF)" RELCOMP_RUN=
+
+# On Linux, pip's usual torch brings gigabytes of CUDA, which nothing here needs. TORCH=cuda takes it all the same.
+TORCH ?= cpu
+PINNED_TORCH := $(shell grep '^torch==' constraints.txt)
+PIP_INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt
+
 # Quarto: a recent one on PATH, else conda-forge's, else the one that pip builds.
 CONDA := $(firstword $(shell command -v micromamba) $(shell command -v mamba) $(shell command -v conda))
-ifneq ($(shell quarto --version 2>/dev/null | grep -E '^(1\.(9|[1-9][0-9])|[2-9])\.'),)
-export QUARTO := quarto
-else ifneq ($(CONDA),)
-export QUARTO := "$(CONDA)" run -p "$(CURDIR)/.quarto-env" quarto
-GET_QUARTO := .quarto-env/bin/quarto
-else
-export QUARTO := quarto
-GET_QUARTO := .venv/bin/quarto
-endif
+GET_QUARTO := $(if $(shell quarto --version 2>/dev/null | grep -E '^(1\.(9|[1-9][0-9])|[2-9])\.'),,.venv/bin/quarto)
 
-.PHONY: paper test check install export serve
+.PHONY: paper page stage render figures test check install export serve preview lab
 
 paper: install  ## Recompute from the stored weights, and render the site, the paper and the figures. RUN=DIR uses your run.
-	$(if $(RUN),"$(BIN)/python" -m web.build --check --run "$(RUN)")
-	rm -rf _build/run
-	"$(BIN)/relcomp" verify --out _build/run $(if $(RUN),--run "$(RUN)")
-	RELCOMP_RUN="$(CURDIR)/_build/run" "$(BIN)/python" -m web.build $(if $(RUN),--run "$(RUN)")
+	rm -rf _build && mkdir _build
+	"$(BIN)/python" -c "import sys, relcomp.rebuilding as it; it.main(*sys.argv[1:])" "$(SHELF)" "$(RUN)" > _build/banner.md
+	$(MAKE) -s stage
+	$(RECOMPUTED) RELCOMP_OWN_RUN="$$(cat _build/banner.md)" "$(BIN)/python" -m web.build
+	$(MAKE) -s -j 2 render figures
+	rm -rf _site && cp -R $(STAGE)/_site _site && cp -R _build/figures _site/figures
+	"$(BIN)/pytest" -q --noconftest --tb short tests/test_links.py
+	@echo "The site is _site/index.html, the paper _site/paper/paper.pdf, and the figures are in _site/figures."
+
+page: stage  ## Render one PAGE, such as nbs/index.ipynb, with no sidebar, into _build/site/_site. With paper/paper.qmd, TO=typst makes only the PDF.
+	sed '/^  sidebar:/,/^$$/d' _quarto.yml > $(STAGE)/_quarto.yml
+	"$(BIN)/python" -m web.build "$(PAGE)"
+	quarto render "$(STAGE)/$(basename $(PAGE:nbs/%=%)).ipynb" --log-level warning $(if $(TO),--to $(TO))
+
+stage: install
+	mkdir -p $(STAGE)/paper
+	cp -R web/assets _quarto.yml $(STAGE)
+	cp $(filter-out %.qmd,$(wildcard paper/*.*)) $(STAGE)/paper
+
+render:
+	quarto render $(STAGE) --log-level warning
+
+figures:
+	$(RECOMPUTED) "$(BIN)/relcomp" figures --out _build/figures > /dev/null
+	test ! -d "$(SHELF)/authors" || $(RECOMPUTED) "$(BIN)/relcomp" figures --run "$(SHELF)/authors" --out _build/figures/authors > /dev/null
 
 test: check  ## Everything: the checks, the render, and then pytest.
 	$(MAKE) paper
@@ -47,13 +69,34 @@ export: .venv/installed  ## After editing a notebook.
 serve:  ## Serve the built site, which the live model needs.
 	$(PYTHON) -m http.server --bind 127.0.0.1 --directory _site 8000
 
+preview: stage  ## Serve the site, and render each page again when you save it.
+	test -d _build/figures || $(MAKE) paper
+	"$(BIN)/python" -m web.build --watch & trap "kill $$!" EXIT INT TERM; quarto preview $(STAGE) $(ARGS)
+
+lab: .venv/bin/jupyter-lab  ## Open the notebooks in JupyterLab.
+	"$(BIN)/jupyter-lab" nbs/index.ipynb --ServerApp.root_dir="$(CURDIR)"
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev]"
+ifeq ($(TORCH) $(shell uname),cpu Linux)
+	$(PIP_INSTALL) --no-deps "$(PINNED_TORCH)+cpu" 2> /dev/null \
+	  || { $(PIP_INSTALL) uv && "$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --no-deps --torch-backend cpu "$(PINNED_TORCH)"; } \
+	  || echo "No CPU build of torch could be had, so pip takes the usual one."
+endif
+	$(PIP_INSTALL) --editable ".[dev]"
 	touch $@
+
+.venv/bin/jupyter-lab: | .venv/installed
+	$(PIP_INSTALL) jupyterlab
+
+ifeq ($(CONDA),)
+.venv/bin/quarto: | .venv/installed
+	"$(BIN)/pip" install --quiet quarto-cli==$(QUARTO_VERSION)
+else
+.venv/bin/quarto: | .venv/installed .quarto-env/bin/quarto
+	printf '#!/bin/sh\nexec "%s" run -p "%s" "%s" "$$@"\n' "$(CONDA)" "$(CURDIR)/.quarto-env" "$(CURDIR)/.quarto-env/bin/quarto" > $@
+	chmod +x $@
+endif
 
 .quarto-env/bin/quarto:
 	"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.quarto-env" --override-channels --channel conda-forge quarto=$(QUARTO_VERSION)
-
-.venv/bin/quarto: | .venv/installed
-	"$(BIN)/pip" install --quiet quarto-cli==$(QUARTO_VERSION)

@@ -2,7 +2,7 @@
 project:
   type: website
   output-dir: _site
-  resources: [assets/*.js, assets/model.*]
+  resources: [assets/*.js, assets/*.safetensors]
 
 bibliography: paper/references.bib
 citeproc: true
@@ -14,39 +14,39 @@ website:
   page-navigation: true
   navbar:
     left:
-      - { text: The finding, href: index.qmd }
-      - { text: Explore, href: explore.qmd }
-      - { text: Paper, href: paper/paper.qmd }
-      - { text: Chapters, href: 1_toy/01_task.qmd }
-      - { text: Manual, href: guide/rebuild.qmd }
+      - { text: The finding, href: index.ipynb }
+      - { text: Explore, href: explore.ipynb }
+      - { text: Paper, href: paper/paper.ipynb }
+      - { text: Chapters, href: 1_toy/01_task.ipynb }
+      - { text: Manual, href: guide/rebuild.ipynb }
   page-footer: By the relcomp contributors. An independent replication; the original's authors had no part in it. MIT licence.
   sidebar:
     - title: Chapters
       collapse-level: 1
       contents:
-        - { section: The toy, contents: 1_toy/*.qmd }
-        - { section: The measures, contents: 2_measure/*.qmd }
-        - { section: The circuit, contents: 3_circuit/*.qmd }
-        - { section: Sparse autoencoders, contents: 4_sae/*.qmd }
-        - { section: The replication, contents: 5_study/*.qmd }
-        - { section: Beyond the paper, contents: 6_beyond/*.qmd }
-        - { section: Tools, contents: 7_tools/*.qmd }
+        - { section: The toy, contents: 1_toy/*.ipynb }
+        - { section: The measures, contents: 2_measure/*.ipynb }
+        - { section: The circuit, contents: 3_circuit/*.ipynb }
+        - { section: Sparse autoencoders, contents: 4_sae/*.ipynb }
+        - { section: The replication, contents: 5_study/*.ipynb }
+        - { section: Beyond the paper, contents: 6_beyond/*.ipynb }
+        - { section: Tools, contents: 7_tools/*.ipynb }
         - section: Runs
-          contents: [{ auto: 8_runs/*.qmd }, profiles.qmd, results.qmd]
-        - { section: Figures, contents: 9_report/*.qmd }
+          contents: [{ auto: 8_runs/*.ipynb }, contents.ipynb, profiles.ipynb, results.ipynb, rebuilding.ipynb]
+        - { section: Figures, contents: 9_report/*.ipynb }
     - title: Manual
       contents:
-        - guide/rebuild.qmd
-        - guide/tutorial.qmd
-        - guide/change.qmd
-        - guide/audit.qmd
-        - guide/bridges.qmd
-        - guide/format.qmd
-        - guide/architecture.qmd
-        - guide/performance.qmd
-        - cli.qmd
-        - api.qmd
-        - guide/contributing.qmd
+        - guide/rebuild.ipynb
+        - guide/tutorial.ipynb
+        - guide/change.ipynb
+        - guide/audit.ipynb
+        - guide/bridges.ipynb
+        - guide/format.ipynb
+        - guide/architecture.ipynb
+        - guide/performance.ipynb
+        - cli.ipynb
+        - api.ipynb
+        - guide/contributing.ipynb
 
 format:
   html:

@@ -1,29 +1,109 @@
-"""A page's numbers come from the run that it is built from."""
+"""A page's numbers come from the run that it is built from, and its names and links lead to the right pages."""
 
+import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from conftest import ROOT
+from execnb.nbio import mk_cell, new_nb, write_nb
 
 import relcomp
-from web.build import banner
+from relcomp import rebuilding, results
 from web.pages import render
 
 
-def test_a_changed_table_changes_the_page_and_a_changed_verdict_is_announced(tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def text_of(page):
+    return "\n\n".join("".join(cell["source"]) for cell in json.loads(page.read_bytes())["cells"])
+
+
+@pytest.fixture
+def staged(tmp_path, monkeypatch):
+    """Stage a chapter that has some prose and these code cells, and give its text."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "settings.ini", tmp_path)
+    source = Path("nbs/1_toy/01_new.ipynb")
+    source.parent.mkdir(parents=True)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it
+
+    def stage(prose, *code, banner=""):
+        write_nb(new_nb([mk_cell(f"# New\n\n> Why?\n\n{prose}", "markdown"), *code]), source)
+        render(source, Path("stage"), banner)
+        return text_of(Path("stage/1_toy/01_new.ipynb"))
+
+    return stage
+
+
+@pytest.fixture
+def changed(tmp_path):
+    """The reference run, but with addresses that are far from a sum."""
     folder = shutil.copytree(relcomp.reference().path, tmp_path / "run")
-    assert "verdicts are those" in banner(str(folder))
     table = relcomp.open_run(folder).table("additivity")
     table.assign(fve=0.4321).to_csv(folder / "tables/additivity.csv", index=False)
-
-    monkeypatch.setenv("RELCOMP_RUN", str(folder))
-    render(Path("nbs/3_circuit/02_address.ipynb"), tmp_path, banner(str(folder)))
-    page = (tmp_path / "3_circuit/02_address.qmd").read_text(encoding="utf-8")
-    assert "Two arrows explain 43.2%" in page and "*additive* fails (reference: holds)" in page[:600]
+    return relcomp.open_run(folder)
 
 
-def test_only_a_paper_run_can_be_rendered(smoke):
-    with pytest.raises(ValueError, match="not a run of the profile paper"):
-        banner(str(smoke))
+def test_a_changed_table_changes_the_page_and_a_changed_verdict_is_announced(staged, changed, monkeypatch):
+    cells = ["import relcomp", 'relcomp.show("table-additivity")']
+    assert "43.2" not in staged("", *cells)
+    monkeypatch.setenv("RELCOMP_RUN", str(changed.path))
+    page = staged("", *cells, banner=rebuilding.banner(changed))
+    assert "43.2" in page and "*additive* fails (reference: holds)" in page[:600]
+
+
+def test_the_recomputed_copy_is_what_every_call_reads(tmp_path, changed):
+    for track in ("paper", "authors"):
+        shutil.copytree(changed.path, tmp_path / "shelf" / track)
+    code = "from relcomp.results import *; print({Shelf()(f'{at}additivity').fve[0].item() for at in ('', 'paper/', 'authors/')}, *tracks())"
+    environment = os.environ | {"RELCOMP_REFERENCE": str(tmp_path / "shelf")}
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=environment) == b"{0.4321} authors paper\n"
+    )
+
+
+def test_each_track_is_recomputed_and_a_users_run_takes_its_place(tmp_path, changed, monkeypatch):
+    asked = {}
+
+    def verify(run, out):
+        asked[out.name] = run.path
+        return type("Found", (), {"ok": run is not changed, "problems": ["additivity differs"]})
+
+    monkeypatch.setattr(rebuilding, "verify", verify)
+    rebuilding.recompute(tmp_path / "first")
+    assert asked == {track: relcomp.reference(track).path for track in results.tracks()}
+    assert not (tmp_path / "first/paper").exists() and (tmp_path / "first/seeds/run.json").is_file()
+    with pytest.raises(ValueError, match="does not verify: additivity differs"):
+        rebuilding.recompute(tmp_path / "second", changed)
+
+
+def test_only_a_run_of_a_track_can_be_rendered(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        rebuilding.main(str(tmp_path / "shelf"), str(relcomp.reference("seeds").path))
+    assert "not a run of the profile paper" in capsys.readouterr().err and not (tmp_path / "shelf").exists()
+
+
+def test_names_and_notebooks_are_linked(staged):
+    prose = "`relcomp.audit`, `fit_additive`, `sample`, `verify`, [`fit_additive`](01_new.ipynb#x), [old](02_new.ipynb)"
+    page = staged(prose, "from relcomp.toy.task import sample")
+    assert (
+        "[`relcomp.audit`](/api.html#audit), [`fit_additive`](/2_measure/additive.html#fit_additive)" in page
+    )
+    assert (
+        "[`sample`](/1_toy/task.html#sample), `verify`, [`fit_additive`](new.html#x), [old](02_new.ipynb)"
+        in page
+    )
+
+
+def test_directives_decide_what_is_shown(staged):
+    cells = ["#| hide\nsecret = 1", "#| export\ndef shown(): pass", "#| eval: false\n1 / 0"]
+    page = staged("Opening words.", *cells)
+    assert "secret" not in page and all(part in page for part in ("Opening words.", "{#shown}", "1 / 0"))
+
+
+@pytest.mark.parametrize("code", ["1 / 0", "type('Bad', (), {'_repr_markdown_': lambda _: 1 / 0})()"])
+def test_an_error_in_a_cell_or_in_its_display_fails_the_page(staged, code):
+    with pytest.raises(ZeroDivisionError):
+        staged("", code)

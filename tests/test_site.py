@@ -7,30 +7,31 @@ import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urldefrag
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from conftest import ROOT
+from nbdev.doclinks import nbglob
 from playwright.sync_api import expect, sync_playwright
 from pypdf import PdfReader
 
 import relcomp
+from relcomp.results import tracks
 from relcomp.toy.task import sample, stream
+from web.pages import address
+
+
+def notebooks():
+    return sorted(path.relative_to(ROOT) for path in nbglob(ROOT / "nbs", as_path=True))
+
 
 SITE = ROOT / "_site"
 CHROMIUM = os.environ.get("CHROMIUM") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
-PAGES = [
-    "paper/paper.html",
-    *sorted(
-        p.relative_to(ROOT / "nbs").with_suffix(".html").as_posix()
-        for p in (ROOT / "nbs").rglob("*.ipynb")
-        if ".ipynb_checkpoints" not in p.parts
-    ),
-]
+PAGES = [address(page).as_posix() for page in [Path("paper/paper.qmd"), *notebooks()]]
 pytestmark = pytest.mark.skipif(
     not os.environ.get("CI") and not (CHROMIUM and SITE.exists()),
     reason="needs Chromium on PATH, and the site from `make paper`",
@@ -75,7 +76,9 @@ def visit(browser, base):
     def go(name, width=1280):
         page.set_viewport_size({"width": width, "height": 900})
         page.goto(name if ":" in name else base + name)
-        expect(page.locator(".chart:not([data-drawn]), main table:not(.scroll > table)")).to_have_count(0)
+        expect(
+            page.locator(".chart:visible:not([data-drawn]), main table:not(.scroll > table)")
+        ).to_have_count(0)
         return page
 
     yield go
@@ -84,11 +87,11 @@ def visit(browser, base):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_a_page_on_a_phone(name, visit, base):
+def test_a_page_on_a_phone(name, visit):
     page = visit(name, 390)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     charts = page.eval_on_selector_all(
-        ".chart",
+        ".chart:visible",
         "all => all.map(c => [c.ariaLabel.length, c.querySelectorAll('svg .role-mark > *').length, c.querySelector('svg').getBoundingClientRect().right])",
     )
     assert all(described > 20 and marks > 0 and right <= 390 for described, marks, right in charts), charts
@@ -98,16 +101,6 @@ def test_a_page_on_a_phone(name, visit, base):
     )
     assert not re.findall(r"\{python\}|np\.float|\?@|\[@|\bnan\b|:::|\{\{<", prose)
 
-    for link in set(page.eval_on_selector_all("a[href]", "all => all.map(a => a.href)")):
-        address, anchor = urldefrag(link)
-        if address == page.url:
-            assert not anchor or page.locator(f'[id="{unquote(anchor)}"]').count(), link
-        elif link.startswith("http://127."):
-            assert address.startswith(base), link
-            target = SITE / unquote(address.removeprefix(base) or "index.html")
-            assert target.is_file(), link
-            assert not anchor or f'id="{unquote(anchor)}"' in target.read_text(encoding="utf-8"), link
-
 
 def test_the_front_page_is_light_and_opens_from_disk(visit, base):
     page = visit("index.html")
@@ -115,8 +108,8 @@ def test_the_front_page_is_light_and_opens_from_disk(visit, base):
         SITE / url.removeprefix(base).partition("?")[0] for url in set(page.fetched) if url.startswith(base)
     ]
     assert sum(len(gzip.compress(file.read_bytes())) for file in files) < 1_000_000
-    assert "model.safetensors" not in [file.name for file in files]
-    assert page.locator(".ledger li").count() == 17
+    assert ".safetensors" not in [file.suffix for file in files]
+    assert page.locator(".ledger").first.locator("li").count() == 17
     with (
         page.context.browser.new_page() as from_disk
     ):  # Quarto's own menu script can't load from a file, so errors aren't counted
@@ -124,21 +117,23 @@ def test_the_front_page_is_light_and_opens_from_disk(visit, base):
         expect(from_disk.locator(".chart[data-drawn]")).to_have_count(page.locator(".chart").count())
 
 
-def test_the_browsers_logits_are_torchs(visit):
-    model = relcomp.open_model()
+@pytest.mark.parametrize("track", tracks())
+def test_the_browsers_logits_are_torchs(track, visit):
+    model = relcomp.open_model(relcomp.reference(track))
     prompts = sample(model.task, 6, stream("test"))
     rows = [tokens[: end + 1].tolist() for tokens, end in zip(prompts.tokens, prompts.end, strict=True)]
-    script = """async (rows) => {
+    script = """async ([track, rows]) => {
         const { forward, readModel } = await import("./assets/transformer.js");
-        const model = readModel(await (await fetch("assets/model.safetensors")).arrayBuffer());
+        const model = readModel(await (await fetch(`assets/${track}.safetensors`)).arrayBuffer());
         return rows.map((tokens) => forward(model, tokens).logits);
     }"""
     expected = [model(torch.tensor([tokens]))[0, -1].numpy() for tokens in rows]
-    np.testing.assert_allclose(visit("index.html").evaluate(script, rows), expected, atol=1e-3)
+    np.testing.assert_allclose(visit("index.html").evaluate(script, [track, rows]), expected, atol=1e-3)
 
 
-def test_the_live_model_by_keyboard(visit):
-    page = visit("index.html", 390)
+@pytest.mark.parametrize("track", tracks())
+def test_the_live_model_by_keyboard(track, visit):
+    page = visit(f"index.html?track={track}", 390)
     answer = page.locator("#playground .answer strong").first
     page.locator("#playground button").press("Enter")
     expect(answer).to_have_text("Paris")
@@ -170,8 +165,10 @@ def test_the_live_model_by_keyboard(visit):
 
 
 def test_the_live_figures_by_keyboard(visit):
-    page, run = visit("explore.html"), relcomp.open_run()
-    arrows, latent, sweep = (page.locator(f".chart[data-name={name}]") for name in ("sum", "latent", "sweep"))
+    page, run = visit("explore.html?track=paper"), relcomp.open_run()
+    arrows, latent, sweep = (
+        page.locator(f".chart[data-name={name}]:visible") for name in ("sum", "latent", "sweep")
+    )
 
     for control in arrows.locator("input").all():
         control.press("ArrowRight")
@@ -213,6 +210,32 @@ def test_the_live_figures_by_keyboard(visit):
         for _ in range(keys):
             menu.press("ArrowDown")
         expect(ours).to_have_count(left)
+
+
+def test_each_track_is_fetched_when_it_is_chosen_and_a_reload_keeps_the_choices(visit):
+    page = visit("index.html")
+    playground = page.locator("#playground")
+    playground.get_by_role("button").click()
+    page.get_by_label("Question: who").fill("Bob")
+    for number, track in enumerate(tracks()):
+        if number:
+            page.get_by_label("Trained with").select_option(track)
+        expect(playground).to_have_attribute("data-track", track)
+        weights = [Path(url).stem for url in page.fetched if url.endswith(".safetensors")]
+        assert weights == list(tracks())[: number + 1]
+    page.reload()
+    expect(playground).to_have_attribute("data-track", track)
+    expect(playground.locator(".answer strong").first).to_have_text("Rome")
+
+
+def test_explore_shows_the_chosen_track(visit):
+    page = visit("explore.html")
+    for number, track in enumerate(tracks()):
+        if number:
+            page.get_by_label("Trained with").first.select_option(track)
+        expect(page.locator(".chart:visible")).to_have_count(3)
+        expect(page.locator(f".track[data-track={track}] .chart[data-drawn]:visible")).to_have_count(3)
+        assert (SITE / "figures" / ("" if track == "paper" else track) / "sweep.svg").is_file()
 
 
 def test_the_audit_page_stands_alone(visit, tmp_path):

@@ -1,66 +1,79 @@
-"""Turn a cell's value into Markdown that works on the site and, for the paper, in the PDF too."""
+"""Show values as Markdown: a chart that the site draws offline and, for the paper, a vector figure for the PDF."""
 
 import html
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import altair as alt
 import pandas as pd
 import vl_convert
+from execnb.shell import CaptureShell
 
-from relcomp.report.catalogue import CATALOGUE
 from relcomp.report.exhibit import THEME, Exhibit, markdown
 
+TEXT_WIDTH, POINTS_A_PIXEL = 468, 0.74  # of the PDF
 
-@dataclass
-class Page:
-    path: Path
-    root: str  # the way from this page to the top of the site
-    is_paper: bool
 
-    def show(self, value: Any) -> str:
-        if value is None:
-            return ""
-        if isinstance(value, Exhibit):
-            return self.exhibit(value)
-        if isinstance(value, alt.TopLevelMixin):
-            return self.chart(value.to_dict() | {"config": THEME})
-        if isinstance(value, pd.DataFrame):
-            return markdown(value.reset_index(names=value.index.name or ""))
-        if hasattr(value, "_repr_markdown_"):
-            return value._repr_markdown_()
-        return f"````{{.output}}\n{value!r}\n````"
+class Shell(CaptureShell):  # type: ignore[misc]
+    """Shows no value as HTML, for which Quarto would add scripts from other servers."""
 
-    def chart(self, spec: dict[str, Any], name: str = "") -> str:
-        """A chart for assets/charts.js to draw. Its description is its text alternative."""
-        data = json.dumps(spec, separators=(",", ":")).replace("<", "\\u003c")
-        label = html.escape(spec["description"])
-        block = f'```{{=html}}\n<div class="chart" data-name="{name}" role="group" aria-label="{label}"><script type="application/json">{data}</script><noscript>{label}</noscript></div>\n```'
-        if not self.is_paper:
-            return block
-        svg = vl_convert.vegalite_to_svg(spec)
-        self.path.with_name(f"_{name}.pdf").write_bytes(vl_convert.svg_to_pdf(svg))
-        width = min(
-            0.74 * float(re.findall(r'width="([\d.]+)"', svg)[0]), 468
-        )  # points; the text is 468 wide
-        return f'{block}\n\n```{{=typst}}\n#image("_{name}.pdf", width: {width:.0f}pt, alt: {json.dumps(spec["description"], ensure_ascii=False)})\n```'
-
-    def exhibit(self, shown: Exhibit) -> str:
-        caption = shown.caption
-        if entry := CATALOGUE.get(shown.name):
-            caption += (
-                f" Compare the original's {entry.original}."
-                if entry.original
-                else " Not in the original." * self.is_paper
+    def __init__(self, source: Path, folder: Path) -> None:
+        super().__init__(mpl_format=None)
+        self.source, self.folder = source, folder
+        self.displayhook.compute_format_data = lambda _: ({}, {})  # execnb formats the value again
+        self.display_formatter.active_types = ["text/markdown", "text/plain"]
+        for kind in (Exhibit, alt.TopLevelMixin, pd.DataFrame):
+            self.display_formatter.mimebundle_formatter.for_type(
+                kind, lambda x: {"text/markdown": self.text(x)}
             )
-            if not self.path.as_posix().endswith(f"{entry.chapter}.qmd"):
-                # Quarto turns .qmd into .html in pages, but not in the PDF.
-                caption += f" [Notebook]({self.root}/{entry.chapter}.html)."
-        body = markdown(shown.table) if shown.chart is None else self.chart(shown.chart.to_dict(), shown.name)
-        if self.is_paper:
-            label = f"tbl-{shown.name.removeprefix('table-')}" if shown.chart is None else f"fig-{shown.name}"
-            return f"::: {{#{label}}}\n{body}\n\n{caption}\n:::"
-        return f":::: {{.exhibit}}\n{body}\n\n::: {{.caption}}\n{caption}\n:::\n::::"
+
+    def showtraceback(self, *_: Any, **__: Any) -> None:
+        raise  # IPython would print an error in a value's display, and go on
+
+    def show(self, code: str) -> tuple[list[Any], list[str]]:
+        """Run code, and give its plain outputs and its Markdown."""
+        outputs = [output for output in self.run(code) if output.get("name") != "stderr"]
+        if self.exc:
+            raise self.exc
+        rich = [output for output in outputs if "text/markdown" in output.get("data", {})]
+        return [o for o in outputs if o not in rich], ["".join(o["data"]["text/markdown"]) for o in rich]
+
+    def text(self, value: Any) -> str:
+        if isinstance(value, pd.DataFrame):
+            return markdown(value.reset_index(names=[name or " " for name in value.index.names]))
+        if isinstance(value, Exhibit):
+            return exhibit(value, self.source, self.folder)
+        return live(value.to_dict(validate=False) | {"config": THEME})
+
+
+def live(spec: dict[str, Any], name: str = "") -> str:
+    """A chart for assets/charts.js to draw. Its description is its text alternative."""
+    label, data = html.escape(spec["description"]), json.dumps(spec).replace("<", "\\u003c")
+    inside = f'<script type="application/json">{data}</script><noscript>{label}</noscript>'
+    return f'```{{=html}}\n<div class="chart" data-name="{name}" role="group" aria-label="{label}">{inside}</div>\n```'
+
+
+def printed(spec: dict[str, Any], file: Path) -> str:
+    """A chart for Typst, which reads it from `file`."""
+    svg = vl_convert.vegalite_to_svg(spec)
+    file.write_bytes(vl_convert.svg_to_pdf(svg))
+    width = min(POINTS_A_PIXEL * float(re.findall(r'width="([\d.]+)"', svg)[0]), TEXT_WIDTH)
+    return f'```{{=typst}}\n#image("{file.name}", width: {width:.0f}pt, alt: {json.dumps(spec["description"], ensure_ascii=False)})\n```'
+
+
+def exhibit(shown: Exhibit, source: Path, folder: Path) -> str:
+    """A figure or a table with its caption. The paper numbers it, under a label that follows from its name."""
+    in_paper, caption = source.suffix == ".qmd", shown.caption
+    if shown.original or in_paper:
+        caption += f" Compare the original's {shown.original}." if shown.original else " Not in the original."
+    if shown.chapter and source != (chapter := Path(f"nbs/{shown.chapter}.ipynb")):
+        caption += f" [Notebook]({'../' * len(source.parent.parts)}{chapter})."
+    spec = shown.chart and shown.chart.to_dict(validate=False)
+    body = live(spec, shown.name) if spec else shown.text()
+    if not in_paper:
+        return f":::: exhibit\n{body}\n\n::: caption\n{caption}\n:::\n::::"
+    if spec:
+        return f"::: {{#fig-{shown.name}}}\n{body}\n\n{printed(spec, folder / f'_{shown.name}.pdf')}\n\n{caption}\n:::"
+    return f"::: {{#tbl-{shown.name.removeprefix('table-')}}}\n{body}\n\n{caption}\n:::"

@@ -1,90 +1,92 @@
-"""Run one page's code and write it out as plain Markdown, so that Quarto has nothing to execute or to cache."""
+"""Run a page with execnb and tidy it with nbdev's processors, so that Quarto has nothing to execute or to cache."""
 
-import ast
-import io
 import json
-import os
 import re
-from collections.abc import Iterator
-from contextlib import redirect_stdout
+from os.path import normpath, relpath
 from pathlib import Path
 from typing import Any
 
-from web.display import Page
+import jupytext
+from execnb.nbio import dict2nb, mk_cell, write_nb
+from nbdev.doclinks import NbdevLookup, _nbpath2html
+from nbdev.process import NBProcessor
+from nbdev.processors import FilterDefaults
+
+import relcomp
+from relcomp._modidx import d as index
+from web.display import Shell
 
 INLINE = re.compile(r"`\{python\}\s+(.+?)`", re.DOTALL)
-FENCE = re.compile(r"^```\{python\}\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-DIRECTIVE = re.compile(r"^#\s*\|\s*(.*)\n?", re.MULTILINE)
-SOURCE_LINK = re.compile(r"(\]\([^):\s]+)\.ipynb")
 
 
-def cells(path: Path) -> Iterator[tuple[bool, str]]:
-    """Whether each cell of a notebook or a Quarto document is code, and its text."""
-    text = path.read_text(encoding="utf-8")
-    if path.suffix == ".ipynb":
-        for cell in json.loads(text)["cells"]:
-            yield cell["cell_type"] == "code", "".join(cell["source"])
-    else:
-        for i, piece in enumerate(FENCE.split(text)):
-            yield (True, f"#| echo: false\n{piece}") if i % 2 else (False, piece)
+class Links(NbdevLookup):  # type: ignore[misc]
+    """Links names and notebooks to their pages. A plain word counts as a name only where the page's code uses it."""
+
+    def __init__(self, source: Path, used: dict[str, Any]) -> None:
+        self.source, self.aliases = source, {}
+        self.syms = {f"relcomp.{name}": f"/api.html#{name.lower()}" for name in dir(relcomp)}
+        for module, symbols in index["syms"].items():
+            for symbol, (place, _) in symbols.items():
+                name = symbol.removeprefix(f"{module}.")
+                imported = getattr(used.get(name), "__module__", None) == module
+                if imported or place.startswith(str(address(source))) or "_" in name.strip("_"):
+                    self.syms[name] = "/" + place
+
+    def page(self, link: re.Match[str]) -> str:
+        found = Path(normpath(self.source.parent / link[0]))
+        return relpath(address(found), address(self.source).parent) if found.exists() else link[0]
+
+    def link_line(self, line: str) -> str:
+        pieces = re.split(r"(^#.*|\[[^\]]*\]\([^)]*\))", line)  # no name is linked in a heading or a link
+        pieces[::2] = map(super().link_line, pieces[::2])
+        return re.sub(r"(?<=\]\()[^):\s]+\.(ipynb|qmd)", self.page, "".join(pieces))
 
 
-def execute(code: str, names: dict[str, Any], where: str) -> tuple[str, Any]:
-    """What a cell prints, and the value of its last line."""
-    tree = ast.parse(code, where)
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    with redirect_stdout(io.StringIO()) as printed:
-        exec(compile(tree, where, "exec"), names)
-        value = (
-            eval(compile(ast.Expression(last.value), where, "eval"), names)
-            if isinstance(last, ast.Expr)
-            else None
+def address(source: Path) -> Path:
+    """Where a page lies on the site. The notebooks' folder is the root, and nbdev drops a notebook's number."""
+    return _nbpath2html(Path(source.as_posix().removeprefix("nbs/")))
+
+
+def run(cell: Any, shell: Shell) -> list[Any]:
+    """The cell as the site shows it, followed by the Markdown that it displays."""
+    if cell.cell_type != "code":
+        cell.source = INLINE.sub(
+            lambda found: str(eval(found[1].replace("\n", " "), shell.user_ns)), cell.source
         )
-    return printed.getvalue(), value
+    if cell.cell_type != "code" or cell.directives_.get("eval:") == ["false"]:
+        return [cell]
+    cell.outputs, said = shell.show(cell.source)
+    if cell.directives_.get("label:") == ["abstract"]:
+        return [mk_cell(f"---\nabstract: {json.dumps(' '.join(said))}\n---", "raw")]
+    if "hide" in cell.directives_ or not cell.source:
+        return []
+    if "export" in cell.directives_:
+        marks = "".join(
+            f"[]{{#{name.lower()}}}" for name in re.findall(r"(?m)^(?:def|class) (\w+)", cell.source)
+        )
+        return [mk_cell(f"::: exported\n{marks}\n\n````python\n{cell.source}\n````\n:::", "markdown")]
+    only_shows = shell.source.suffix == ".qmd" or re.fullmatch(r"(relcomp\.)?show\([^()]*\)", cell.source)
+    return ([] if only_shows else [cell]) + [mk_cell(text, "markdown") for text in said]
 
 
-def front_matter(text: str, source: Path) -> str:
-    """Turn a notebook's heading and opening question into its title and subtitle."""
-    match = re.match(r"# (.+)\n\n> (.+)\n?", text)
-    if not match:
-        raise ValueError(f"{source} must open with a heading and a quoted question")
-    return f"---\ntitle: {json.dumps(match[1])}\nsubtitle: {json.dumps(match[2])}\n---\n{text[match.end() :]}"
-
-
-def render(source: Path, stage: Path, banner: str) -> None:
-    """Write the page `source` into the staged site. The notebooks' folder becomes its root."""
-    target = (stage / source.as_posix().removeprefix("nbs/")).with_suffix(".qmd")
+def render(source: Path, stage: Path, banner: str = "") -> None:
+    """Write the page `source`, with its outputs, into the staged site."""
+    target = stage / address(source).with_name(f"{source.stem}.ipynb")
     target.parent.mkdir(parents=True, exist_ok=True)
-    page, pieces = (
-        Page(target, Path(os.path.relpath(stage, target.parent)).as_posix(), source.suffix == ".qmd"),
-        [],
-    )
-    names: dict[str, Any] = {"__name__": "__main__"}
-
-    def fill(text: str) -> str:
-        return INLINE.sub(lambda found: str(eval(found[1].replace("\n", " "), names)), text)
-
-    (_, opening), *rest = cells(source)
-    for number, (is_code, text) in enumerate(rest, 1):
-        if not is_code:
-            pieces.append(fill(text))
-        else:
-            directives, code = [d.strip() for d in DIRECTIVE.findall(text)], DIRECTIVE.sub("", text).strip()
-            printed, value = execute(code, names, f"{source}, cell {number}")
-            if "hide" in directives:
-                continue
-            if (
-                code
-                and "echo: false" not in directives
-                and not re.fullmatch(r"relcomp\.show\([^()]*\)", code)
-            ):
-                pieces.append(f"```{{.python{' .exported' if 'export' in directives else ''}}}\n{code}\n```")
-            pieces += [f"````{{.output}}\n{printed.rstrip()}\n````"] * bool(printed) + [page.show(value)]
-    opening = (
-        fill(opening) if page.is_paper else front_matter(opening, source)
-    )  # last: an abstract has results
-    if banner:
-        opening = opening.replace("\n---\n", f"\n---\n\n::: {{.callout-warning}}\n{banner}\n:::\n\n", 1)
-    text = SOURCE_LINK.sub(r"\1.qmd", "\n\n".join(filter(None, [opening, *pieces])))
-    text = text.replace("](../nbs/", "](../").replace("../paper/paper.qmd", "paper/paper.qmd")
-    target.write_text(text + "\n", encoding="utf-8")
+    notebook = dict2nb(jupytext.read(source, fmt="Rmd" if source.suffix == ".qmd" else "ipynb"))
+    notebook.update(path_=str(source), metadata={"kernelspec": {"name": "python3", "language": "python"}})
+    # nbdev makes front matter of the title and the question, and would drop the rest of their cell.
+    notebook.cells[0].source, *rest = re.split(r"(?m)(^> .*)\n", notebook.cells[0].source, maxsplit=1)
+    notebook.cells[0].source += "".join(rest[:1])
+    callout = banner and f"::: callout-warning\n{banner}\n:::\n"
+    notebook.cells.insert(1, mk_cell(callout + "".join(rest[1:]), "markdown"))
+    processor, shell = NBProcessor(nb=notebook, procs=FilterDefaults().procs()), Shell(source, target.parent)
+    notebook.cells[1:] = [piece for cell in notebook.cells[1:] for piece in run(cell, shell)]
+    run(notebook.cells[0], shell)
+    links = Links(source, shell.user_ns)
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = links.linkify(cell.source)
+    if source.suffix == ".ipynb":
+        processor.process()
+    write_nb(notebook, target)

@@ -41,6 +41,8 @@ function start(root, model, addressHead) {
   const more = make("button", { type: "button" }, "Add a fact"), fewer = make("button", { type: "button" }, "Remove the last");
   const answer = make("div", { className: "answer", role: "status" }), heads = make("div", { className: "heads" });
 
+  const fields = () => [...asked, ...list.querySelectorAll("input")], menus = [mode, from, onto];
+
   function resize(count) {
     while (list.children.length > count) list.lastChild.remove();
     while (list.children.length < count) {
@@ -55,7 +57,6 @@ function start(root, model, addressHead) {
     }
     more.disabled = count >= MOST;
     fewer.disabled = count <= FEWEST;
-    update();
   }
 
   function chip(word, weight) {
@@ -64,6 +65,8 @@ function start(root, model, addressHead) {
   }
 
   function update() {
+    choices.set("word", fields().map((input) => input.value));
+    choices.set("move", menus.map((menu) => menu.value));
     const facts = [...list.children].map((row) => [...row.querySelectorAll("input")].map((input) => input.value));
     const [who, how] = asked.map((input) => input.value);
     from.disabled = onto.disabled = mode.value === "none";
@@ -110,15 +113,25 @@ function start(root, model, addressHead) {
     make("div", { className: "controls" }, mode, from, "→", onto),
     answer,
     heads);
-  root.addEventListener("input", update);
-  more.onclick = () => resize(list.children.length + 1);
-  fewer.onclick = () => resize(list.children.length - 1);
-  resize(FACTS.length);
-  list.querySelector("input").focus();
+  root.oninput = update;
+  more.onclick = () => (resize(list.children.length + 1), update());
+  fewer.onclick = () => (resize(list.children.length - 1), update());
+
+  const [words, moves] = [choices.get("word"), choices.get("move")];
+  resize(words.length ? Math.min(Math.max(Math.ceil((words.length - asked.length) / 3), FEWEST), MOST) : FACTS.length);
+  fields().forEach((input, i) => (input.value = words[i] ?? input.value));
+  menus.forEach((menu, i) => [...menu.options].some((option) => option.value === moves[i]) && (menu.value = moves[i]));
+  update();
+  if (!words.length) list.querySelector("input").focus();
 }
 
-export async function open(root) {
-  const [weights, about] = await Promise.all(["model.safetensors", "model.json"].map((name) => fetch(new URL(name, import.meta.url))));
-  if (!weights.ok || !about.ok) throw new Error("its weights could not be fetched");
-  start(root, readModel(await weights.arrayBuffer()), (await about.json()).addressHead);
+/** Start the model of the track that `chosen()` gives, with the words in the page's address. */
+export async function open(root, chosen) {
+  const track = chosen();
+  const answer = await fetch(new URL(`${track.name}.safetensors`, import.meta.url));
+  if (!answer.ok) throw new Error("its weights could not be fetched");
+  const model = readModel(await answer.arrayBuffer());
+  if (track !== chosen()) return; // the reader chose another meanwhile
+  start(root, model, track.head);
+  root.dataset.track = track.name;
 }
