@@ -30,12 +30,12 @@ paper: install  ## Recompute from the stored weights, and render the site, the p
 	"$(BIN)/pytest" -q --noconftest --tb short tests/test_links.py
 	@echo "The site is _site/index.html, the paper _site/paper/paper.pdf, and the figures are in _site/figures."
 
-page: stage  ## Render one PAGE, such as nbs/index.ipynb, with no sidebar, into _build/site/_site. With paper/paper.qmd, TO=typst makes only the PDF.
+page: install stage  ## Render one PAGE, such as nbs/index.ipynb, with no sidebar, into _build/site/_site. With paper/paper.qmd, TO=typst makes only the PDF.
 	sed '/^  sidebar:/,/^$$/d' _quarto.yml > $(STAGE)/_quarto.yml
 	"$(BIN)/python" -m web.build "$(PAGE)"
 	quarto render "$(STAGE)/$(basename $(PAGE:nbs/%=%)).ipynb" --log-level warning $(if $(TO),--to $(TO))
 
-stage: install
+stage:
 	mkdir -p $(STAGE)/paper
 	cp -R web/assets _quarto.yml $(STAGE)
 	cp $(filter-out %.qmd,$(wildcard paper/*.*)) $(STAGE)/paper
@@ -69,7 +69,7 @@ export: .venv/installed  ## After editing a notebook.
 serve:  ## Serve the built site, which the live model needs.
 	$(PYTHON) -m http.server --bind 127.0.0.1 --directory _site 8000
 
-preview: stage  ## Serve the site, and render each page again when you save it.
+preview: install stage  ## Serve the site, and render each page again when you save it.
 	test -d _build/figures || $(MAKE) paper
 	"$(BIN)/python" -m web.build --watch & trap "kill $$!" EXIT INT TERM; quarto preview $(STAGE) $(ARGS)
 
