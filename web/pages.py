@@ -85,7 +85,7 @@ def render(source: Path, stage: Path, banner: str = "") -> None:
     run(notebook.cells[0], shell)
     links = Links(source, shell.user_ns)
     for cell in notebook.cells:
-        if cell.cell_type == "markdown":
+        if cell.cell_type == "markdown" and cell.source:
             cell.source = links.linkify(cell.source)
     if source.suffix == ".ipynb":
         processor.process()
