@@ -224,6 +224,22 @@ def test_a_file_cut_short_gets_one_line(name, share, tmp_path):
             open_sae(folder, X.numpy())
 
 
+def test_an_early_checkpoint_of_dictionary_learning_takes_k_from_its_settings(tmp_path):
+    name = "dictionary_learning/topk"
+    folder = shutil.copytree(SAVED / name, tmp_path / "sae")
+    saved = torch.load(folder / "ae.pt", weights_only=True)
+    del saved["k"], saved["threshold"]
+    (folder / "checkpoints").mkdir()
+    torch.save(saved, folder / "checkpoints/ae_10.pt")
+    same(folder / "checkpoints/ae_10.pt", EXPECTED[f"{name}:codes"], EXPECTED[f"{name}:rebuilt"])
+
+
+def test_an_npz_file_of_something_else_is_refused(tmp_path):
+    np.savez(tmp_path / "codes.npz", format="csr", data=np.ones(3))
+    with pytest.raises(ValueError, match="it has no W_enc"):
+        open_sae(tmp_path / "codes.npz", X.numpy())
+
+
 def test_a_folder_of_saes_names_one():
     with pytest.raises(ValueError, match=r"did you mean .*groupmax"):
         open_sae(SAVED / "sparsify", X.numpy())
