@@ -160,6 +160,8 @@ def test_a_parquet_folder_keeps_its_order_and_bfloat16_stays_close(gpt, tmp_path
     half, full = (np.load(tmp_path / name / "layer-0.npy") for name in ("half", "full"))
     assert 0 < np.linalg.norm(half - full) < 0.05 * np.linalg.norm(full)
     assert pd.read_parquet(tmp_path / "half/labels.parquet").label.tolist() == [" a", "a", "b", "c"]
+    with pytest.raises(ValueError, match="would add to the table"):
+        relcomp.capture(tmp_path / "parts", gpt, tmp_path / "parts/out", text="prompt")
 
 
 @pytest.mark.parametrize(

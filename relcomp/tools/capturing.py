@@ -26,7 +26,7 @@ import torch
 from torch import Tensor
 
 from ..modes import plain_torch
-from ..outputs import new_folder
+from ..outputs import lies_in, new_folder
 from relcomp.tools.causal import (
     check_model,
     find_blocks,
@@ -53,7 +53,9 @@ def choose_layers(layers: Sequence[int] | str | None, depth: int) -> list[int]:
     return sorted(set(map(int, names)))
 
 # %% ../../nbs/7_tools/07_recording.ipynb #06ecc721
-def read_texts(table: Any, column: str, position: str | None) -> Texts:
+def read_texts(table: Any, column: str, position: str | None, out: Path) -> Texts:
+    if isinstance(table, str | os.PathLike) and lies_in(out, Path(table)):
+        raise ValueError(f"writing {out} would add to the table {table}; choose another folder")
     texts = read_columns(table, [column])[column].tolist()
     if not texts:
         raise ValueError("the table has no rows")
@@ -188,7 +190,7 @@ def capture(
     """
     folder, name = new_folder(out), os.fspath(hf_model)
     check_hardware(device, dtype)
-    texts, config = read_texts(table, text, position), check_model(name)
+    texts, config = read_texts(table, text, position, folder), check_model(name)
     sizes = config.get_text_config()
     chosen = choose_layers(layers, sizes.num_hidden_layers)
     tokens, warnings = prepare(texts, name, sizes)
