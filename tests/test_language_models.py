@@ -208,6 +208,14 @@ def test_a_model_that_is_not_causal_is_refused_from_its_settings(kind, tmp_path)
         relcomp.reproduce(tmp_path / "run", "lm", hf_model=str(tmp_path / "model"))
 
 
+def test_a_model_of_several_stacks_is_refused(tmp_path):
+    from transformers import AutoConfig
+
+    AutoConfig.for_model("blt").save_pretrained(tmp_path / "model")
+    with pytest.raises(ValueError, match="no single num_hidden_layers"):
+        relcomp.capture({"text": TEXTS}, tmp_path / "model", tmp_path / "out")
+
+
 def test_a_model_that_lacks_a_weight_is_refused(tmp_path):
     save_model(tmp_path / "model", "gpt2")
     weights = load_file(path := tmp_path / "model/model.safetensors")

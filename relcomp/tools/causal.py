@@ -46,6 +46,9 @@ def check_model(name: str) -> Any:
     masked = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or masked or config.is_encoder_decoder:
         raise ValueError(f"{name} is a {config.model_type} model, not a causal language model")
+    for size in ("num_hidden_layers", "hidden_size", "vocab_size"):
+        if not hasattr(config.get_text_config(), size):
+            raise ValueError(f"{name} is a {config.model_type} model, whose settings have no single {size}")
     return config
 
 # %% ../../nbs/7_tools/07_language_models.ipynb #d490dec9
