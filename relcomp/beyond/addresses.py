@@ -20,6 +20,7 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from ..measure.features import fires
 from ..measure.probes import class_means
+from ..modes import plain_torch
 from ..sae.model import SAE, sparse_codes
 from ..sae.trainer import SAERecipe, Trainer
 from ..tools.inputs import open_activations, read_rows
@@ -309,6 +310,7 @@ class Search:
         return line.encode() + b"\n" + self.trainer.save()
 
 # %% ../../nbs/6_beyond/07_addresses.ipynb #5db45ab1
+@plain_torch()
 def find_addresses(
     activations: Any,
     *,
