@@ -27,7 +27,8 @@ from .study.settings import Section, override
 
 # %% ../nbs/8_runs/11_verifying.ipynb #0c678967
 def recorded_settings(run: Run) -> Section:
-    return override(experiment_named(run.profile).settings, run.settings)
+    kept_the_last = run.profile == "original" and "check_every" not in run.settings.get("training", {})
+    return override(experiment_named("paper" if kept_the_last else run.profile).settings, run.settings)
 
 # %% ../nbs/8_runs/11_verifying.ipynb #9e103add
 def rehearse(run: Run) -> Rehearsal:
