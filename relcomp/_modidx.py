@@ -713,6 +713,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                      'relcomp.runs.replay.holder': ('8_runs/replay.html#holder', 'relcomp/runs/replay.py'),
                                      'relcomp.runs.replay.read_inputs': ('8_runs/replay.html#read_inputs', 'relcomp/runs/replay.py'),
                                      'relcomp.runs.replay.recompute': ('8_runs/replay.html#recompute', 'relcomp/runs/replay.py'),
+                                     'relcomp.runs.replay.rounded': ('8_runs/replay.html#rounded', 'relcomp/runs/replay.py'),
                                      'relcomp.runs.replay.same_values': ('8_runs/replay.html#same_values', 'relcomp/runs/replay.py'),
                                      'relcomp.runs.replay.why_not': ('8_runs/replay.html#why_not', 'relcomp/runs/replay.py')},
             'relcomp.runs.runner': { 'relcomp.runs.runner.Crew': ('8_runs/runner.html#crew', 'relcomp/runs/runner.py'),
