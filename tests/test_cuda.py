@@ -28,7 +28,7 @@ def test_a_step_never_waits_for_the_host():
     torch.cuda.set_sync_debug_mode("error")
     try:
         for _ in range(5):
-            trainer.take_step(trainer.next_batch(), 1e-4)
+            trainer.take_step(trainer.batches.at(trainer.step) * trainer.scale, 1e-4)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert trainer.state.steps == 6

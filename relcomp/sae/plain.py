@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from .model import SAE, batch_top_k
+from .model import SAE
 
 BETAS, EPSILON, CLIP = (0.9, 0.999), 1e-8, 1.0
 
@@ -40,12 +40,10 @@ class State(nn.Module):
     def __init__(self, sae: SAE) -> None:
         super().__init__()
         self.sae = sae
-        self.mean = nn.ParameterDict(
-            {name: nn.Parameter(torch.zeros_like(p), False) for name, p in sae.named_parameters()}
-        )
-        self.square = nn.ParameterDict(
-            {name: nn.Parameter(torch.zeros_like(p), False) for name, p in sae.named_parameters()}
-        )
+        self.mean, self.square = nn.ParameterDict(), nn.ParameterDict()
+        for name, parameter in sae.named_parameters():
+            for moment in (self.mean, self.square):
+                moment[name.replace(".", "/")] = nn.Parameter(torch.zeros_like(parameter), False)
         self.register_buffer("steps", torch.tensor(0))
         self.register_buffer("loss", torch.tensor(0.0))
         self.register_buffer("cut", torch.tensor(0.0))
@@ -55,7 +53,7 @@ class State(nn.Module):
 
 # %% ../../nbs/4_sae/02_plain.ipynb #577cfd08
 class PlainStep:
-    """A BatchTopK step in plain torch. Latents that were silent for `dead_after` vectors count as dead."""
+    """A step in plain torch, for any architecture. Latents that were silent for `dead_after` vectors count as dead."""
 
     def __init__(self, state: State, k: int, aux_weight: float, dead_after: int) -> None:
         self.state, self.k, self.aux_weight, self.dead_after = state, k, aux_weight, dead_after
@@ -64,17 +62,19 @@ class PlainStep:
             state.sae.parameters(), self.lr, BETAS, EPSILON, fused=True, capturable=self.lr.is_cuda
         )
         for name, parameter in state.sae.named_parameters():
-            moments = {"exp_avg": state.mean[name].data, "exp_avg_sq": state.square[name].data}
+            key = name.replace(".", "/")
+            moments = {"exp_avg": state.mean[key].data, "exp_avg_sq": state.square[key].data}
             self.adam.state[parameter] = {"step": state.steps.float(), **moments}
 
     def backward(self, x: Float[Tensor, "row d_in"]) -> Tensor:
         """Leave the loss's gradient on the SAE, and return the smallest value that was kept."""
         state, sae = self.state, self.state.sae
         pre = sae.pre(x)
-        code = batch_top_k(pre, self.k)
+        code = sae.keep(pre, self.k)
         error = x - sae.decode(code)
         loss = error.square().sum(1).mean()
         state.loss.copy_(loss.detach())
+        loss = loss + sae.penalty(x, code)
         state.silent.add_(len(x)).mul_(~(code > 0).any(0))
         if self.aux_weight:
             loss = loss + self.aux_weight * auxiliary_loss(
