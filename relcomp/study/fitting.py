@@ -30,7 +30,8 @@ from relcomp.report.exhibit import (
     steps_axis,
 )
 from ..runs.stages import Job, Paused, Result
-from ..sae.model import SAE, reconstruct, sparse_codes
+from ..sae.codes import codes_of
+from ..sae.model import SAE, reconstruct
 from ..sae.trainer import SAERecipe, Trainer
 from .model import Data, activations, site_name, tagged
 from .settings import Counts
@@ -52,7 +53,7 @@ CLEAN = 0.8  # the F1 above which a latent counts as a label's detector
 
 def snapshot(sae: SAE, held: Data) -> dict[str, float]:
     """One point of an SAE's training curve."""
-    codes = sparse_codes(sae.encode, held.x)
+    codes = codes_of(sae, held.x)
     f1 = {name: best_f1(codes, labels).f1 for name, labels in held.labels.items()}
     return {
         **reconstruction(sae, held.x, codes),

@@ -21,7 +21,8 @@ from ..measure.readouts import readouts
 from ..report.beside import Column, by_sae
 from ..report.exhibit import Exhibit, Tables, shows
 from ..runs.stages import Job, Result
-from ..sae.model import SAE, reconstruct, sparse_codes
+from ..sae.codes import codes_of
+from ..sae.model import SAE, reconstruct
 from .fitting import CLEAN, reconstruction
 from .model import Data, activations, load, prompts, site_name, tagged
 from .settings import Counts
@@ -39,7 +40,7 @@ class Coded(Data):
 
 # %% ../../nbs/5_study/08_scoring.ipynb #8b784ba5
 def coded(sae: SAE, data: Data) -> Coded:
-    return Coded(data.x, data.labels, sparse_codes(sae.encode, data.x))
+    return Coded(data.x, data.labels, codes_of(sae, data.x))
 
 # %% ../../nbs/5_study/08_scoring.ipynb #aaa9b385
 def spliced_accuracy(model: Transformer, asked: Prompts, site: str, vectors: Vectors) -> float:
