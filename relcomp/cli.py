@@ -191,8 +191,11 @@ def bench(
     if as_json:
         print(json.dumps(found, indent=1))
     else:
-        keys = ["d_in", "width", "k", "auxiliary", "ms", "floor_ms", "peer", "peer_ms", "ratio"]
-        print_table(keys, [[str(row[key]) for key in keys] for row in found["sae_step"]])
+        keys = ["d_in", "width", "k", "lr", "auxiliary", "ms", "floor_ms", "peer", "peer_ms", "ratio"]
+        rows = found["sae_step"] + found["sae_step_at_authors_rate"]
+        print_table(keys, [[str(row[key]) for key in keys] for row in rows])
+        line = "A transformer's step takes {muon_ms:.0f} ms with Muon, and {adamw_ms:.0f} ms with AdamW."
+        print(line.format_map(found["transformer_step"]))
 
 # %% ../nbs/cli.ipynb #78558a89
 def main() -> None:
