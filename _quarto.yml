@@ -47,6 +47,7 @@ website:
         - cli.ipynb
         - api.ipynb
         - guide/contributing.ipynb
+        - guide/new_sae.ipynb
 
 format:
   html:

@@ -1,17 +1,25 @@
-"""What `train_sae` refuses, and the places that it must work in."""
+"""What `train_sae` refuses, the places that it must work in, and new architectures."""
 
 import colorsys
+import re
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import ROOT
+from execnb.nbio import mk_cell, new_nb, read_nb, write_nb
 from numba.core import caching
 from scipy import sparse
 
 import relcomp
+from relcomp.handover.saes import as_jumprelu
+from relcomp.sae.codes import codes_of
 from relcomp.sae.lanes import kernel
-from relcomp.sae.trainer import SAERecipe, without_denormals
+from relcomp.sae.trainer import SAERecipe, Trainer, without_denormals
 
 X = np.random.default_rng(0).integers(-9, 10, size=(40, 6)).astype(np.float32)
 
@@ -99,3 +107,99 @@ def test_a_kernel_compiles_with_nowhere_to_keep_its_code(monkeypatch):
     compiled = kernel(colorsys.rgb_to_yiq)
     assert compiled(1.0, 0.0, 0.0) == pytest.approx(colorsys.rgb_to_yiq(1, 0, 0))
     assert compiled.stats.cache_path is None
+
+
+@pytest.fixture
+def gated(monkeypatch):
+    """An architecture with a layer and a rule of its own."""
+    monkeypatch.setattr("relcomp.sae.model.ARCHITECTURES", {})
+
+    class Gated(relcomp.SAE):
+        architecture = "Gated"
+
+        def __init__(self, d_in, width, seed=0):
+            super().__init__(d_in, width, seed)
+            self.gain = torch.nn.PReLU(width, init=1.0)
+
+        def pre(self, x):
+            return -self.gain(-super().pre(x))
+
+        def keep(self, pre, k):
+            return pre.relu() * (pre >= pre.topk(k).values[..., -1:])
+
+        def encode(self, x):
+            return self.keep(self.pre(x), 2)
+
+    return Gated
+
+
+def test_an_architecture_with_its_own_layer_resumes_and_keeps_its_rule(gated):
+    settings = X, 32, 2, SAERecipe(steps=20, warmup=0, batch=16, architecture="Gated")
+    whole, first = Trainer(*settings), Trainer(*settings)
+    whole.advance(20)
+    first.advance(7)
+    second = Trainer(*settings, saved=first.save())
+    second.advance(20)
+    assert second.save() == whole.save() and (whole.sae().gain.weight != 1).any()
+    read = relcomp.SAE.from_bytes(whole.sae().to_bytes())
+    assert type(read) is gated and np.diff(codes_of(read, X).indptr).max() == 2
+
+
+def test_an_encoder_that_saelens_lacks_is_not_converted(gated):
+    with pytest.raises(ValueError, match="no counterpart"):
+        as_jumprelu(gated(4, 8))
+
+
+USE_IT = """
+import pathlib, numpy as np
+from nbdev.export import nb_export
+
+for notebook in pathlib.Path("nbs/4_sae").iterdir():
+    nb_export(notebook)
+
+import relcomp
+from relcomp.beyond import recover
+from relcomp.runs.stages import Job
+
+assert pathlib.Path(relcomp.__file__).parent.parent == pathlib.Path.cwd()
+run = relcomp.reproduce("run", config="nested.toml")
+file = run.path / "saes/address_head-w16-k2-s0.safetensors"
+assert type(relcomp.SAE.from_bytes(file.read_bytes())).__module__ == "relcomp.sae.nested"
+assert len(run.table("saes")) == 1
+
+rng = np.random.default_rng(0)
+labels = {"a": rng.integers(3, size=300), "b": rng.integers(3, size=300)}
+assert relcomp.audit(rng.normal(size=(300, 8)), labels, ["a", "b"], sae=file)["sae"]["latents"] == 16
+
+s = recover.Recover(width=16, prompts=run.settings["prompts"], sae=run.settings["sae"])
+assert ("Nested-data", 2) in recover.methods(s, "address_head")
+tags = {"site": "address_head", "method": "Nested-data", "size": 2, "seed": 0}
+assert recover.trial(Job({"model": run.read("model.safetensors")}), s, 0, tags).tables["recover"].fvu[0] < 1
+"""
+SMALL = """
+profile = "smoke"
+model = { d_model = 16, d_head = 8 }
+training = { steps = 20 }
+prompts = { validation = 200, test = 200, fit = 300, sae = 400, readout_steps = 20 }
+sweep = { sites = ["address_head"], sizes = [[16, 2]], seeds = [0] }
+"""
+
+
+def test_an_architecture_takes_one_notebook_and_one_line(tmp_path):
+    """We do just what the guide says, to a copy of the package."""
+    guide = [cell.source for cell in read_nb(ROOT / "nbs/guide/new_sae.ipynb").cells]
+    (definition,) = (cell for cell in guide if "class Nested" in cell)
+    line, setting = re.findall(r"```\w+\n(.*?)\n```", guide[-1], re.DOTALL)
+
+    shutil.copytree(ROOT / "relcomp", tmp_path / "relcomp")
+    shutil.copy(ROOT / "settings.ini", tmp_path)
+    (folder := tmp_path / "nbs/4_sae").mkdir(parents=True)
+    cells = ["#| default_exp sae.nested", f"#| export\n{definition}"]
+    write_nb(new_nb([mk_cell(cell) for cell in cells]), folder / "09_nested.ipynb")
+    model = read_nb(ROOT / "nbs/4_sae/01_model.ipynb")
+    for cell in model.cells:
+        cell.source = re.sub(r"^MODULES: .*", line, cell.source, flags=re.MULTILINE)
+    write_nb(model, folder / "01_model.ipynb")
+    (tmp_path / "nested.toml").write_text(f"{SMALL}{setting}\nsteps = 100\n")
+
+    subprocess.run([sys.executable, "-c", USE_IT], cwd=tmp_path, check=True)

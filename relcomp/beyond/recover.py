@@ -130,7 +130,7 @@ def methods(s: Recover, site: str) -> list[tuple[str, int]]:
     """Each method that is tried at a site, with its size."""
     tried = [("two-step", UNTOLD)]
     tried += [("k-means", clusters) for clusters in s.clusters]
-    tried += [(f"BatchTopK-{start}", k) for start in ("random", "data") for k in (1, 2, 3)]
+    tried += [(f"{s.sae.architecture}-{start}", k) for start in ("random", "data") for k in (1, 2, 3)]
     if s.peer_steps and site == "address_head":
         tried += [(kind, PEER_K) for kind in PEERS]
     return tried
@@ -145,7 +145,7 @@ def learn(
         return k_means(x, size, seed)
     if method in PEERS:
         return by_saelens(x, method, s.width, s.peer_steps, s.sae, seed)
-    recipe = s.sae.model_copy(update={"start": method.removeprefix("BatchTopK-")})
+    recipe = s.sae.model_copy(update={"start": method.rpartition("-")[2]})
     outcome = fit_sae(job, x, test, s.width, size, recipe, seed, along_the_way=False)
     return outcome if isinstance(outcome, Paused) else of_sae(outcome[0])
 

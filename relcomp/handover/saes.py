@@ -20,6 +20,8 @@ from ..tools.saelens import SETTINGS, WEIGHTS
 
 # %% ../../nbs/7_tools/08_saes_out.ipynb #de73a47d
 def as_jumprelu(sae: SAE) -> dict[str, Tensor]:
+    if (type(sae).pre, type(sae).encode) != (SAE.pre, SAE.encode):
+        raise ValueError(f"SAELens has no counterpart of the architecture {sae.architecture}'s encoder")
     threshold = sae.threshold.repeat(len(sae.W_dec))
     return sae.state_dict() | {"W_enc": sae.W_enc.data.T.contiguous(), "threshold": threshold}
 

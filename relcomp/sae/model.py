@@ -28,13 +28,14 @@ def batch_top_k(pre: Float[Tensor, "row latent"], k: int) -> Float[Tensor, "row 
     values, places = pre.relu().flatten().topk(k * len(pre), sorted=False)
     return pre.new_zeros(pre.numel()).scatter(0, places, values).view_as(pre)
 
-# %% ../../nbs/4_sae/01_model.ipynb #61f385ff
+# %% ../../nbs/4_sae/01_model.ipynb #a7905e16
 BATCH_TOP_K = "BatchTopK"
 MODULES: list[str] = []  # those that define further architectures
 ARCHITECTURES: dict[str, Any] = {}  # a class enters itself when it is defined
 
 
 def architecture_named(name: str) -> "type[SAE]":
+    """The class that a recipe or a file names."""
     for module in MODULES:
         import_module(module)
     known: dict[str, type[SAE]] = ARCHITECTURES | {BATCH_TOP_K: SAE}
@@ -48,7 +49,7 @@ def metadata(data: bytes) -> dict[str, str]:
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     return header.get("__metadata__") or {}
 
-# %% ../../nbs/4_sae/01_model.ipynb #3a15cb94
+# %% ../../nbs/4_sae/01_model.ipynb #e6432419
 class SAE(nn.Module):
     """A sparse autoencoder with one threshold. `encode` and `decode` take and give torch tensors."""
 
@@ -57,6 +58,8 @@ class SAE(nn.Module):
 
     def __init_subclass__(cls) -> None:
         if "architecture" in vars(cls):
+            if cls.decode is not SAE.decode:
+                raise TypeError(f"{cls.__name__} can't have a decode of its own: scores assume a linear one")
             ARCHITECTURES[cls.architecture] = cls
 
     def __init__(self, d_in: int, width: int, seed: int = 0) -> None:
