@@ -55,7 +55,7 @@ def to_bytes(matrix: Array, rows: Array, limit: int, out: Array, notes: Array) -
         top = np.int32(0)
         for c in range(matrix.shape[1]):
             top = max(top, np.int32(bits[j, c] & 0x7FFFFFFF))
-        scale = max(np.int32(top).view(np.float32) / limit, 1e-30)
+        scale: Any = max(np.int32(top).view(np.float32) / limit, 1e-30)
         summed, squares = spread(0), spread(0)
         for c in range(0, matrix.shape[1], LANES):
             whole = rounded(load(matrix, j, c) * (1 / scale))

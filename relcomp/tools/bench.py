@@ -10,6 +10,7 @@ __all__ = ['GPU_ROUND', 'K', 'BATCH', 'DEAD_STEPS', 'WARM', 'race', 'one_thread'
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from itertools import cycle
 from statistics import median
@@ -60,12 +61,14 @@ GPU_ROUND = 20  # steps
 def race_on(device: str, steps: dict[str, Callable[[], object]], turns: int) -> dict[str, float]:
     """Milliseconds a step."""
 
-    def round_of(step: Callable[[], object]) -> Callable[[], object]:
-        return lambda: ([step() for _ in range(GPU_ROUND)], torch.cuda.synchronize(device))
+    def round_of(step: Callable[[], object]) -> None:
+        for _ in range(GPU_ROUND):
+            step()
+        torch.cuda.synchronize(device)
 
     if device == "cpu":
         return {name: round(ms, 3) for name, ms in race(steps, turns, clock=time.process_time).items()}
-    rounds = race({name: round_of(step) for name, step in steps.items()}, turns)
+    rounds = race({name: partial(round_of, step) for name, step in steps.items()}, turns)
     return {name: round(ms / GPU_ROUND, 3) for name, ms in rounds.items()}
 
 # %% ../../nbs/7_tools/05_bench.ipynb #28436960
