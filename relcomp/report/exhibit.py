@@ -220,7 +220,11 @@ class Figure:
     chapter: str = ""
 
     def __call__(self, t: Tables) -> Exhibit:
-        return replace(self.make(t), name=self.name, original=self.original, chapter=self.chapter)
+        with alt.utils.schemapi.debug_mode(
+            False
+        ):  # which checks each part; a chart is checked whole when saved
+            shown = self.make(t)
+        return replace(shown, name=self.name, original=self.original, chapter=self.chapter)
 
 # %% ../../nbs/9_report/01_exhibit.ipynb #cf27890d
 def shows(name: str, original: str = "") -> Callable[[Callable[[Tables], Exhibit]], Figure]:
