@@ -103,6 +103,18 @@ def test_directives_decide_what_is_shown(staged):
     assert "secret" not in page and all(part in page for part in ("Opening words.", "{#shown}", "1 / 0"))
 
 
+def test_a_test_runs_only_if_the_page_depends_on_it(staged):
+    cells = [
+        "seen = []",
+        "seen.append(4)\nassert seen",
+        "assert 1 / 0",
+        "assert seen\nseen.append(2)",
+        "print(seen)",
+    ]
+    assert "assert 1 / 0" in staged("", *cells)
+    assert "[4, 2]" in Path("stage/1_toy/01_new.ipynb").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize("code", ["1 / 0", "type('Bad', (), {'_repr_markdown_': lambda _: 1 / 0})()"])
 def test_an_error_in_a_cell_or_in_its_display_fails_the_page(staged, code):
     with pytest.raises(ZeroDivisionError):

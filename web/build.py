@@ -1,5 +1,6 @@
 """Run pages into `_build/site`, for Quarto to render: `python -m web.build [PAGE | --watch]`. The Makefile does the rest."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -18,7 +19,6 @@ from web.pages import render
 
 STAGE = Path("_build/site")
 LIBRARIES = ["altair", "jupytext", "nbdev.processors", "pytest", "sklearn.linear_model", "torch._dynamo"]
-alt.utils.schemapi.disable_debug_mode()  # it checks each part of a chart; `relcomp figures` checks the whole
 
 
 def saved_since(moment: float) -> list[Path]:
@@ -45,7 +45,7 @@ def run(pages: list[Path], *imported: str) -> str:
     """Run each page in a process of its own, forked from one that has the imports done, and list those that fail."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([*LIBRARIES, *imported])
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 4), context, max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 4), context, gc.freeze, max_tasks_per_child=1) as pool:
         running = {page: pool.submit(render, page, STAGE, os.environ.get(OWN_RUN, "")) for page in pages}
         for page, done in running.items():
             print(page, getattr(done.exception(), "__cause__", "ran"), flush=True)
@@ -59,9 +59,9 @@ if __name__ == "__main__":
     last = time.time()
     while sys.argv[1:] == ["--watch"]:
         edited, last = saved_since(last), time.time()
-        run(edited) if edited else time.sleep(
-            0.3
-        )  # each imports the package afresh, so it sees the latest export
+        if edited:
+            run(edited)  # each imports the package afresh, so it sees the latest export
+        time.sleep(0.3)
     if sys.argv[1:]:
         render(Path(sys.argv[1]), STAGE)
     elif failed := run(saved_since(0), "web.pages", "relcomp.report.catalogue"):

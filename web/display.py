@@ -10,6 +10,7 @@ import altair as alt
 import pandas as pd
 import vl_convert
 from execnb.shell import CaptureShell
+from fastcore.basics import AttrDict
 
 from relcomp.report.exhibit import THEME, Exhibit, markdown
 
@@ -34,7 +35,7 @@ class Shell(CaptureShell):  # type: ignore[misc]
 
     def show(self, code: str) -> tuple[list[Any], list[str]]:
         """Run code, and give its plain outputs and its Markdown."""
-        outputs = [output for output in self.run(code) if output.get("name") != "stderr"]
+        outputs = [AttrDict(output) for output in self.run(code) if output.get("name") != "stderr"]
         if self.exc:
             raise self.exc
         rich = [output for output in outputs if "text/markdown" in output.get("data", {})]

@@ -1,9 +1,11 @@
 """Run a page with execnb and tidy it with nbdev's processors, so that Quarto has nothing to execute or to cache."""
 
+import ast
 import json
 import re
 from os.path import normpath, relpath
 from pathlib import Path
+from symtable import symtable
 from typing import Any
 
 import jupytext
@@ -47,15 +49,36 @@ def address(source: Path) -> Path:
     return _nbpath2html(Path(source.as_posix().removeprefix("nbs/")))
 
 
+def leave_tests(cells: list[Any], shell: Shell) -> None:
+    """Leave to `nbdev_test` each test that shows nothing, and touches no variable that a later cell uses."""
+    cells = [cell for cell in cells if cell.cell_type == "code" and "eval:" not in cell.directives_]
+    sources = [shell.transform_cell(cell.source) for cell in cells]
+    symbols = [symtable(source, str(shell.source), "exec").get_symbols() for source in sources]
+    own = [each for cell, each in zip(cells, symbols, strict=True) if "export" not in cell.directives_]
+    variables, wanted = {name.get_name() for each in own for name in each if name.is_assigned()}, set[str]()
+    for cell, source, each in reversed(list(zip(cells, sources, symbols, strict=True))):
+        words = set(re.findall(r"\w+", source))
+        touched = words & variables | {name.get_name() for name in each if name.is_imported()}
+        is_test = words & {"assert", "raises"} and "export" not in cell.directives_
+        silent = (
+            is_test
+            and not words & {"print", "display"}
+            and not isinstance(ast.parse(source).body[-1], ast.Expr)
+        )
+        if silent and not touched & wanted:
+            cell.directives_["eval:"] = ["false"]
+        else:
+            wanted |= words
+
+
 def run(cell: Any, shell: Shell) -> list[Any]:
     """The cell as the site shows it, followed by the Markdown that it displays."""
     if cell.cell_type != "code":
         cell.source = INLINE.sub(
             lambda found: str(eval(found[1].replace("\n", " "), shell.user_ns)), cell.source
         )
-    if cell.cell_type != "code" or cell.directives_.get("eval:") == ["false"]:
         return [cell]
-    cell.outputs, said = shell.show(cell.source)
+    cell.outputs, said = shell.show("" if cell.directives_.get("eval:") == ["false"] else cell.source)
     if cell.directives_.get("label:") == ["abstract"]:
         return [mk_cell(f"---\nabstract: {json.dumps(' '.join(said))}\n---", "raw")]
     if "hide" in cell.directives_ or not cell.source:
@@ -81,6 +104,7 @@ def render(source: Path, stage: Path, banner: str = "") -> None:
     callout = banner and f"::: callout-warning\n{banner}\n:::\n"
     notebook.cells.insert(1, mk_cell(callout + "".join(rest[1:]), "markdown"))
     processor, shell = NBProcessor(nb=notebook, procs=FilterDefaults().procs()), Shell(source, target.parent)
+    leave_tests(notebook.cells, shell)
     notebook.cells[1:] = [piece for cell in notebook.cells[1:] for piece in run(cell, shell)]
     run(notebook.cells[0], shell)
     links = Links(source, shell.user_ns)
