@@ -25,7 +25,7 @@ class Links(NbdevLookup):  # type: ignore[misc]
     """Links names and notebooks to their pages. A plain word counts as a name only where the page's code uses it."""
 
     def __init__(self, source: Path, used: dict[str, Any]) -> None:
-        self.source, self.aliases = source, {}
+        self.source, self.aliases = source, dict[str, str]()
         self.syms = {f"relcomp.{name}": f"/api.html#{name.lower()}" for name in dir(relcomp)}
         for module, symbols in index["syms"].items():
             for symbol, (place, _) in symbols.items():
