@@ -171,13 +171,13 @@ def reproduce(
     defaults = experiment.settings
     settings = override(defaults, changes) if model is None else fit_to(model, defaults, changes)
     check_out(Path(out), checkpoint)
-    experiment.check(settings)
     record = new_record(experiment.name, settings, flags_of(config, seed, checkpoint, hf_model, device))
 
     with executor(jobs, scheduler) as (pool, room):
         where = pool if scheduler else Inline()
         where.submit(check_device, device).result()
         where.submit(check_memory, settings).result()
+        experiment.check(settings)  # which may draw prompts, now that they are known to fit
         record.hardware = {"jobs": jobs} | where.submit(hardware, device).result()
         with writing(Path(out), record) as writer:
             runner = Runner(writer, Crew(pool, room, device, save_every, progress or (lambda *_: None)))

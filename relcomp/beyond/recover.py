@@ -18,9 +18,10 @@ from pydantic import Field
 from scipy import sparse
 
 from .addresses import Limits, mean_strength
+from .carriers import FEWEST_PATCHED, has_rivals
 from .rivals import PEER_K, PEERS, Dictionary, by_saelens, k_means, of_sae, two_step
 from ..circuit.patching import exchange, rivals
-from ..measure.features import best_f1, choose_pairs, score_detectors
+from ..measure.features import NO_LATENT, best_f1, choose_pairs, score_detectors
 from relcomp.report.exhibit import (
     SHORT_SITES,
     SITES,
@@ -43,7 +44,7 @@ from ..study.experiment import Experiment
 from ..study.fitting import SHORT, fit_sae
 from ..study.model import MODEL, Data, activations, load, prompts, site_name, tagged
 from ..study.replication import TINY
-from ..study.settings import Counts, Toy
+from ..study.settings import SAE_SITES, Counts, Toy
 from ..toy.model import Transformer
 from ..toy.sites import Vectors
 from ..toy.task import Ints, Prompts
@@ -110,7 +111,8 @@ def assess(found: Dictionary, validation: Data, test: Data, addresses: int) -> t
     live = np.union1d(chosen_on.indices, codes.indices)
     chosen_on, codes = only(live, chosen_on), only(live, codes)
     vectors = found.vectors(live)
-    best = best_f1(chosen_on, validation.labels["joint"]).query("latent >= 0")
+    best = best_f1(chosen_on, validation.labels["joint"])
+    best = best[best.latent != NO_LATENT]
     detectors = best[["label", "latent"]].assign(threshold=0.0)
     row = {
         "units": len(np.unique(codes.indices)),
@@ -160,7 +162,7 @@ def trial(job: Job, s: Recover, head: int, tags: dict[str, Any]) -> Result | Pau
     if isinstance(found, Paused):
         return found
     row, unit_of = assess(found, validation, test, model.task.addresses)
-    asked = prompts(model.task, "test", s.prompts.test)[:1_000]
+    asked = prompts(model.task, "test", s.prompts.test)[:FEWEST_PATCHED]
     for kind in ("distractor", "unrelated"):
         row[f"flips_{kind}"] = flips(model, asked, site, unit_of, kind)
     note = f"joint F1 {row['joint']:.3f}, unexplained {row['fvu']:.3f}"
@@ -170,7 +172,7 @@ def trial(job: Job, s: Recover, head: int, tags: dict[str, Any]) -> Result | Pau
 def plan(host: Host, s: Recover) -> None:
     head = choose_model(host, s)
     stages = []
-    for site in ("address_head", "resid_post"):
+    for site in SAE_SITES:
         for method, size in methods(s, site):
             for seed in s.seeds:
                 name = f"recover-{site}-{method}-{size}-s{seed}"
@@ -255,7 +257,7 @@ recover = Experiment(
     plan=plan,
     takes_checkpoint=True,
     default_model="paper",
-    checks=[enough_rows, has_saelens],
+    checks=[enough_rows, has_saelens, has_rivals],
     figures=[recover_figure, recover_table],
     tiny=TINY | {"width": 32, "clusters": [24], "peer_steps": 20},
 )

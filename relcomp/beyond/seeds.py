@@ -14,7 +14,7 @@ import pandas as pd
 from pydantic import Field
 
 from . import forming, limits
-from .carriers import carriers, used
+from .carriers import carriers, has_rivals, used
 from ..circuit.patching import interventions
 from ..circuit.roles import READABLE, by_role, carried, probe_sites
 from ..measure.probes import class_means
@@ -29,7 +29,7 @@ from ..study.ledger import judge, measured
 from ..study.model import activations, site_name, tagged
 from ..study.replication import SMOKE, TINY
 from ..study.rules import CIRCUIT
-from ..study.settings import Counts, Seed, Size, Toy
+from ..study.settings import SAE_SITES, Counts, Seed, Size, Toy
 from ..toy.model import Transformer
 from ..toy.sites import Vectors, collect
 from ..toy.task import Ints, Prompts
@@ -70,8 +70,9 @@ def spanned(x: Vectors, labels: Ints, classes: int) -> int:
 
 # %% ../../nbs/6_beyond/02_seeds.ipynb #7583f383
 def shape_of(model: Transformer, test: Prompts, head: int) -> dict[str, float]:
-    hooks = [site_name("address_head", head), site_name("resid_post", head)]
-    at_head, stream = map(collect(model, test, hooks).__getitem__, hooks)
+    x = collect(model, test, [site_name(site, head) for site in SAE_SITES])
+    at_head = x[site_name("address_head", head)]
+    stream = x[site_name("resid_post", head)]
     labels, entities = test.labels(), model.task.entities
     payloads = class_means(stream, labels["E2"], entities)[0]
     return {
@@ -121,7 +122,7 @@ def model_stages(s: Seeds, seed: int, head: int) -> list[Stage]:
         Stage(f"census-{name}", census, {"counts": s.prompts, "head": head, "tags": tags}, inputs),
         Stage(f"limits-{name}", limits.limits, {"facts": s.facts, "n": s.prompts.test, "tags": tags}, inputs),
     ]
-    for site in ("address_head", "resid_post"):
+    for site in SAE_SITES:
         settings = {"s": s.only(seed), "site": site, "head": head, "tags": tags}
         stages.append(Stage(f"sae-{name}-{site}", short_sae, settings, inputs, trains=True))
     return stages
@@ -171,6 +172,7 @@ seeds = Experiment(
     about="Many transformers, sorted by their circuits.",
     settings=Seeds(),
     plan=plan,
+    checks=[has_rivals],
     figures=[census_table, forming.forming_figure, limits.capacity_figure],
     tiny=TINY | SMALL_MODELS | {"seeds": [4, 5, 8], "size": [32, 2], "facts": [2, 5]},
 )
