@@ -56,6 +56,9 @@ Scheduler = Annotated[str | None, Option(help="Run the stages on this Dask sched
 def report(run: "Run") -> None:
     if "accuracy" in run.tables:
         claims(run.path)
+    else:
+        for warning in relcomp.claims(run)["warnings"]:
+            print(f"WARNING: {warning}")
     print(f"Wrote {len(run.tables)} tables to {run.path / 'tables'}.")
     for stage, why in run.record.failed.items():
         print(f"relcomp: {stage} stopped: {why}", file=sys.stderr)

@@ -75,6 +75,19 @@ def test_a_run_that_says_nothing_of_addresses_warns_on_every_figure(smoke):
     assert relcomp.claims()["warnings"] == [] and relcomp.show("headline").warnings == ()
 
 
+def test_a_further_experiment_warns_of_its_model_first(smoke, tmp_path, main):
+    (tmp_path / "tiny.toml").write_text(
+        "seeds = [0]\nsizes = [[8, 2]]\nshares = [0]\nstretches = [0]\nsae.steps = 2\n"
+        "prompts = {validation = 100, test = 100, fit = 100, sae = 100}"
+    )
+    given = ["--config", tmp_path / "tiny.toml", "--checkpoint", smoke / "model.safetensors"]
+    status, printed, _ = main(
+        "reproduce", "--profile", "cause", *given, "--jobs", 1, "--out", tmp_path / "run"
+    )
+    assert status == 0 and printed.startswith("WARNING: The model hasn't solved its task")
+    assert "hasn't solved its task" in relcomp.show("cause", tmp_path / "run").warnings[0]
+
+
 def test_a_task_that_needs_no_pair_is_warned_of_though_the_model_solves_it(tmp_path, main):
     run = shutil.copytree(
         relcomp.reference().path, tmp_path / "run", ignore=shutil.ignore_patterns("*.safetensors")
@@ -96,6 +109,10 @@ def test_a_task_that_needs_no_pair_is_warned_of_though_the_model_solves_it(tmp_p
         ("quick", "training.steps = true", "setting training.steps: true and false are not numbers"),
         ("quick", "seeds = [false]", "setting seeds: true and false are not numbers"),
         ("quick", "prompts.sae = 10000000000", "setting prompts.sae is too large"),
+        ("quick", "sae.batch = 1000000000000", "setting sae.batch is too large"),
+        ("seeds", "prompts.test = 1000000000000", "setting prompts.test is too large"),
+        ("seeds", "task.distractor_rate = 0", "of the kind 'distractor', and no test prompt has one"),
+        ("recover", "task.distractor_rate = 0", "of the kind 'distractor', and no test prompt has one"),
         ("recover", "prompts.sae = 100", "setting clusters: 2,048 is more than the"),
     ],
 )
