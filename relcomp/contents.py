@@ -36,7 +36,7 @@ CHAPTERS: dict[str, list[str]] = {
     "6_beyond/09_recover": ["recover"],
     "6_beyond/12_tuning": [],
     "6_beyond/13_language": ["lm"],
-    "9_report/04_speed": [],
+    "7_tools/05_bench": [],
 }
 PROFILE_NAMES = [name for names in CHAPTERS.values() for name in names]
 
