@@ -12,6 +12,7 @@ import pandas as pd
 from torch import Tensor
 
 from .patching import patched
+from .roles import hooks_by_role
 from ..report.exhibit import SITES, Exhibit, Tables, draw, figure, share, shows
 from ..toy.fast import accuracy, chunks, predict
 from ..toy.model import Recorder, Transformer
@@ -40,9 +41,8 @@ def layer_1_ablated(model: Transformer, train: Prompts, test: Prompts, heads: li
 
 # %% ../../nbs/3_circuit/05_ablation.ipynb #0b1e827d
 def ablations(model: Transformer, train: Prompts, test: Prompts, head: int) -> pd.DataFrame:
-    sites = {"address_head": f"0.{head}.z", "payload_head": f"0.{1 - head}.z", "resid_post": "0.resid_post"}
     rows = []
-    for name, site in sites.items():
+    for name, site in hooks_by_role(head).items():
         rows.append((name, "fact", mean_ablated(model, train, test, site, "fact")))
         rows.append((name, "query", mean_ablated(model, train, test, site, "query")))
     for name, heads in {"head 0": [0], "head 1": [1], "both": [0, 1]}.items():

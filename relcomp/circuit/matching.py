@@ -28,7 +28,7 @@ from relcomp.report.exhibit import (
 )
 from ..toy.fast import answer_logits, chunks, one_query
 from ..toy.model import Recorder, Transformer
-from ..toy.sites import Vectors
+from ..toy.sites import Vectors, sep_position
 from ..toy.task import Prompts
 
 # %% ../../nbs/3_circuit/03_matching.ipynb #d06cc643
@@ -51,8 +51,9 @@ def matching(model: Transformer, prompts: Prompts) -> pd.DataFrame:
     for part in chunks(prompts):
         seen = Recorder()
         answer_logits(model, one_query(part, model.device), seen)
+        seps = sep_position(np.arange(part.n_facts.max()))
         for q, k in found:
-            keys = seen[f"1.{k}.k"][:, 3::4]  # every fourth token is a [SEP]
+            keys = seen[f"1.{k}.k"][:, seps]
             scores = (seen[f"1.{q}.q"] @ keys.mT)[:, 0]
             found[q, k].append(margins(scores.cpu().numpy(), part))
     rows = []

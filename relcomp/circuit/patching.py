@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from .matching import middle
+from .roles import hooks_by_role
 from ..measure.probes import class_means
 from ..report.exhibit import GREY, Exhibit, Tables, draw, figure, guide, shows
 from ..toy.fast import chunks, predict
 from ..toy.model import Hook, Transformer
-from ..toy.sites import Vectors, collect
+from ..toy.sites import Vectors, collect, sep_position
 from ..toy.task import Ints, Prompts, draw_free, stream
 
 # %% ../../nbs/3_circuit/04_patching.ipynb #b7efb97b
@@ -86,7 +87,7 @@ def redirect(
     if not slots:
         return leaning(predict(model, prompts).numpy(), prompts, other)
     row = np.tile(np.arange(len(prompts)), len(slots))
-    position = 4 * np.concatenate(slots) + 3  # a fact is four tokens, and [SEP] is the last
+    position = sep_position(np.concatenate(slots))
     vectors = np.concatenate([values for _, values in writes if values is not None])
     return leaning(patched(model, prompts, site, row, position, vectors).numpy(), prompts, other)
 
@@ -126,7 +127,8 @@ def interventions(
     model: Transformer, train: Prompts, test: Prompts, head: int, kinds: tuple[str, ...] = RIVALS
 ) -> pd.DataFrame:
     """The original's Figure 3, for each kind of rival fact and each way of spoiling the target."""
-    address, payload = f"0.{head}.z", f"0.{1 - head}.z"
+    hooks = hooks_by_role(head)
+    address, payload = hooks["address_head"], hooks["payload_head"]
     x = collect(model, train, [address, payload])
     means = {site: class_means(x[site], train.labels()["joint"], model.task.addresses)[0] for site in x}
     rows = []

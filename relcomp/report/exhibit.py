@@ -32,13 +32,15 @@ SITES = {
 }
 SHORT_SITES = {"address_head": "head", "resid_post": "stream"}
 
-# %% ../../nbs/9_report/01_exhibit.ipynb #6c1dd0e4
+# %% ../../nbs/9_report/01_exhibit.ipynb #bd5d0303
 INK = "#222222"
 SLATE = "#555555"  # guides and their labels
 GREY = "#9AA0A6"
 PALE = "#EEF0F3"  # backgrounds
 WARNING = "#B3261E"
 FONT = "Liberation Sans, Arial, Helvetica, sans-serif"
+
+# %% ../../nbs/9_report/01_exhibit.ipynb #66aeb785
 THEME = {
     "font": FONT,
     "background": "white",

@@ -17,7 +17,7 @@ from ..circuit.roles import by_role, probe_sites
 from ..measure.additive import additivity
 from ..runs.stages import Job, Result, Stage
 from .model import MODEL, load, prompts, site_name, tagged
-from .settings import Counts, Toy
+from .settings import SAE_SITES, Counts, Toy
 from ..toy.model import Transformer
 from ..toy.sites import collect, evaluate
 from ..toy.task import Prompts, baselines
@@ -42,7 +42,7 @@ def ablate(job: Job, counts: Counts, head: int) -> Result:
 # %% ../../nbs/5_study/06_circuit.ipynb #b0dea59c
 def address_tables(model: Transformer, test: Prompts, head: int) -> dict[str, pd.DataFrame]:
     """How nearly each site is a sum of an entity and a relation vector, and how the head's vectors lie."""
-    hooks = {site: site_name(site, head) for site in ("address_head", "resid_post")}
+    hooks = {site: site_name(site, head) for site in SAE_SITES}
     x = collect(model, test, list(hooks.values()))
     labels = test.labels()
     fits = {site: additivity(x[hook], labels["E1"], labels["R"]) for site, hook in hooks.items()}

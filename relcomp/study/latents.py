@@ -12,6 +12,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from ..measure.features import NO_LATENT
 from ..report.beside import CONFIGURATION, KEY, Column, by_sae, main_sae
 from relcomp.report.exhibit import (
     COLOURS,
@@ -73,7 +74,7 @@ def addresses_panel(best: pd.DataFrame, entities: int, relations: int) -> Any:
 def latent_lists(best: pd.DataFrame, addresses: int) -> Any:
     """For each site, the best latent of every address in turn."""
     by_site = best.set_index("label").groupby("site", sort=False).latent
-    lists = [latents.reindex(range(addresses), fill_value=-1).tolist() for _, latents in by_site]
+    lists = [latents.reindex(range(addresses), fill_value=NO_LATENT).tolist() for _, latents in by_site]
     return alt.param(name="latents", value=lists)
 
 # %% ../../nbs/5_study/11_latents.ipynb #8cf48986

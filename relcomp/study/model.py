@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..circuit.roles import hooks_by_role
 from ..runs.stages import Job
 from ..toy.model import Transformer
 from ..toy.sites import Vectors, collect
@@ -33,8 +34,7 @@ def prompts(task: Task, name: str, n: int) -> Prompts:
 # %% ../../nbs/5_study/04_model.ipynb #86ce4243
 def site_name(site: str, head: int) -> str:
     """The hook of a site, in a model whose address head is `head`."""
-    hooks = {"address_head": f"0.{head}.z", "payload_head": f"0.{1 - head}.z", "resid_post": "0.resid_post"}
-    return hooks[site]
+    return hooks_by_role(head)[site]
 
 # %% ../../nbs/5_study/04_model.ipynb #7593971e
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ __all__ = ['AXES', 'EVERY_RECOVERY', 'labelled_bars', 'headline_figure', 'equal_
 # %% ../../nbs/5_study/10_saes.ipynb #33014b4e
 from functools import partial
 from itertools import product
-from typing import Any, get_args
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -34,7 +34,7 @@ from relcomp.report.exhibit import (
     shows,
 )
 from .rules import SIZES
-from .settings import Site
+from .settings import SAE_SITES
 
 # %% ../../nbs/5_study/10_saes.ipynb #15c1fd4e
 def labelled_bars(data: pd.DataFrame, column: str, title: str, axis: str, percent: bool = False) -> Any:
@@ -112,5 +112,5 @@ EVERY_RECOVERY = [
         partial(recovery_of, site=site, width=width, k=k),
         f"Figure {number}",
     )
-    for number, (site, (width, k)) in enumerate(product(get_args(Site), SIZES), start=5)
+    for number, (site, (width, k)) in enumerate(product(SAE_SITES, SIZES), start=5)
 ]

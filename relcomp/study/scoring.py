@@ -15,7 +15,14 @@ import pandas as pd
 from scipy import sparse
 
 from ..circuit.patching import patched
-from ..measure.features import best_f1, choose_detectors, choose_pairs, fires, score_detectors
+from relcomp.measure.features import (
+    NO_LATENT,
+    best_f1,
+    choose_detectors,
+    choose_pairs,
+    fires,
+    score_detectors,
+)
 from ..measure.probes import class_means
 from ..measure.readouts import readouts
 from ..report.beside import Column, by_sae
@@ -65,7 +72,7 @@ def identity(best: dict[str, pd.DataFrame], relations: int) -> dict[str, float]:
     entity, relation = np.divmod(latent["joint"].index, relations)
 
     def share(first: pd.Series, second: pd.Series) -> float:
-        return float(((first.to_numpy() == second.to_numpy()) & (first.to_numpy() >= 0)).mean())
+        return float(((first.to_numpy() == second.to_numpy()) & (first.to_numpy() != NO_LATENT)).mean())
 
     return {
         "same_as_E1": share(latent["joint"], latent["E1"][entity]),
@@ -76,7 +83,7 @@ def identity(best: dict[str, pd.DataFrame], relations: int) -> dict[str, float]:
 # %% ../../nbs/5_study/08_scoring.ipynb #ea1324e1
 def firing_grid(codes: sparse.csr_array, joint: Ints, latents: Ints, task: Task) -> pd.DataFrame:
     """How often each of these latents fires for each address, where that is at least one time in ten."""
-    latents = np.unique(latents[latents >= 0])
+    latents = np.unique(latents[latents != NO_LATENT])
     rate = class_means(fires(codes)[:, latents], joint, task.addresses)[0].T
     which, address = np.nonzero(rate >= 0.1)
     entity, relation = np.divmod(address, task.relations)
