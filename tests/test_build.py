@@ -48,10 +48,10 @@ def changed(tmp_path):
 
 def test_a_changed_table_changes_the_page_and_a_changed_verdict_is_announced(staged, changed, monkeypatch):
     cells = ["import relcomp", 'relcomp.show("table-additivity")']
-    assert "43.2" not in staged("", *cells)
+    assert "0.4321" not in staged("", *cells)
     monkeypatch.setenv("RELCOMP_RUN", str(changed.path))
     page = staged("", *cells, banner=rebuilding.banner(changed))
-    assert "43.2" in page and "*additive* fails (reference: holds)" in page[:600]
+    assert "0.4321" in page and "*additive* fails (reference: holds)" in page[:600]
 
 
 def test_the_recomputed_copy_is_what_every_call_reads(tmp_path, changed):
