@@ -13,6 +13,7 @@ from pathlib import Path
 from .results import REFERENCE, claims, open_run, reference, tracks
 from .runs.folder import Run
 from .study.ledger import differences
+from .terminal import cores
 from .verifying import verify
 
 # %% ../nbs/rebuilding.ipynb #2e3a2ded
@@ -47,7 +48,7 @@ def recompute(out: Path, own: Run | None = None) -> None:
     shutil.copytree(REFERENCE, out)
     for track, run in runs.items():
         shutil.rmtree(out / track)
-        found = verify(run, out=out / track)
+        found = verify(run, out=out / track, jobs=cores(None))
         if not found.ok:
             raise ValueError(f"{run.path} does not verify: {'; '.join(found.problems)}")
 

@@ -67,7 +67,7 @@ def test_the_recomputed_copy_is_what_every_call_reads(tmp_path, changed):
 def test_each_track_is_recomputed_and_a_users_run_takes_its_place(tmp_path, changed, monkeypatch):
     asked = {}
 
-    def verify(run, out):
+    def verify(run, out, jobs):
         asked[out.name] = run.path
         return type("Found", (), {"ok": run is not changed, "problems": ["additivity differs"]})
 
