@@ -18,37 +18,13 @@ PIP_INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt
 CONDA := $(firstword $(shell command -v micromamba) $(shell command -v mamba) $(shell command -v conda))
 GET_QUARTO := $(if $(shell quarto --version 2>/dev/null | grep -E '^(1\.(9|[1-9][0-9])|[2-9])\.'),,.venv/bin/quarto)
 
-.PHONY: paper page stage render figures test check install export serve preview lab
+.PHONY: paper test check install export serve preview lab page site pages stage render figures
 
 paper: install  ## Recompute from the stored weights, and render the site, the paper and the figures. RUN=DIR uses your run.
-	rm -rf _build && mkdir _build
-	"$(BIN)/python" -c "import sys, relcomp.rebuilding as it; it.main(*sys.argv[1:])" "$(SHELF)" "$(RUN)" > _build/banner.md
-	$(MAKE) -s stage
-	$(RECOMPUTED) RELCOMP_OWN_RUN="$$(cat _build/banner.md)" "$(BIN)/python" -m web.build
-	$(MAKE) -s -j 2 render figures
-	rm -rf _site && cp -R $(STAGE)/_site _site && cp -R _build/figures _site/figures
-	"$(BIN)/pytest" -q --noconftest --tb short tests/test_links.py
-	@echo "The site is _site/index.html, the paper _site/paper/paper.pdf, and the figures are in _site/figures."
+	$(MAKE) -s -j 2 site
 
-page: install stage  ## Render one PAGE, such as nbs/index.ipynb, with no sidebar, into _build/site/_site. With paper/paper.qmd, TO=typst makes only the PDF.
-	sed '/^  sidebar:/,/^$$/d' _quarto.yml > $(STAGE)/_quarto.yml
-	"$(BIN)/python" -m web.build "$(PAGE)"
-	quarto render "$(STAGE)/$(basename $(PAGE:nbs/%=%)).ipynb" --log-level warning $(if $(TO),--to $(TO))
-
-stage:
-	mkdir -p $(STAGE)/paper
-	cp -R web/assets _quarto.yml $(STAGE)
-	cp $(filter-out %.qmd,$(wildcard paper/*.*)) $(STAGE)/paper
-
-render:
-	quarto render $(STAGE) --log-level warning
-
-figures:
-	$(RECOMPUTED) "$(BIN)/relcomp" figures --out _build/figures > /dev/null
-	test ! -d "$(SHELF)/authors" || $(RECOMPUTED) "$(BIN)/relcomp" figures --run "$(SHELF)/authors" --out _build/figures/authors > /dev/null
-
-test: check  ## Everything: the checks, the render, and then pytest.
-	$(MAKE) paper
+test: install  ## Everything: the checks and the render, side by side, and then pytest.
+	$(MAKE) -j 2 check site
 	"$(BIN)/pytest" -n 2 --dist worksteal
 
 check: .venv/installed  ## Lint, types, the import rule, the export, and every notebook's tests.
@@ -69,12 +45,42 @@ export: .venv/installed  ## After editing a notebook.
 serve:  ## Serve the built site, which the live model needs.
 	$(PYTHON) -m http.server --bind 127.0.0.1 --directory _site 8000
 
-preview: install stage  ## Serve the site, and render each page again when you save it.
+preview: install  ## Serve the site, and render each page again when you save it.
 	test -d _build/figures || $(MAKE) paper
+	$(MAKE) -s stage
 	"$(BIN)/python" -m web.build --watch & trap "kill $$!" EXIT INT TERM; quarto preview $(STAGE) $(ARGS)
 
 lab: .venv/bin/jupyter-lab  ## Open the notebooks in JupyterLab.
 	"$(BIN)/jupyter-lab" nbs/index.ipynb --ServerApp.root_dir="$(CURDIR)"
+
+page: install stage  ## Render one PAGE, such as nbs/index.ipynb, with no sidebar, into _build/site/_site. With paper/paper.qmd, TO=typst makes only the PDF.
+	sed '/^  sidebar:/,/^$$/d' _quarto.yml > $(STAGE)/_quarto.yml
+	"$(BIN)/python" -m web.build "$(PAGE)"
+	quarto render "$(STAGE)/$(basename $(PAGE:nbs/%=%)).ipynb" --log-level warning $(if $(TO),--to $(TO))
+
+# The steps of `make paper`. Quarto uses one core, so the figures are drawn meanwhile.
+site: render figures
+	rm -rf _site && cp -R $(STAGE)/_site _site && cp -R _build/figures _site/figures
+	"$(BIN)/pytest" -q --noconftest --tb short tests/test_links.py
+	@echo "The site is _site/index.html, the paper _site/paper/paper.pdf, and the figures are in _site/figures."
+
+pages:
+	rm -rf _build && mkdir _build
+	"$(BIN)/python" -c "import sys, relcomp.rebuilding as it; it.main(*sys.argv[1:])" "$(SHELF)" "$(RUN)" > _build/banner.md
+	$(MAKE) -s stage
+	$(RECOMPUTED) RELCOMP_OWN_RUN="$$(cat _build/banner.md)" "$(BIN)/python" -m web.build
+
+stage:
+	mkdir -p $(STAGE)/paper
+	cp -R web/assets _quarto.yml $(STAGE)
+	cp $(filter-out %.qmd,$(wildcard paper/*.*)) $(STAGE)/paper
+
+render: pages
+	quarto render $(STAGE) --log-level warning
+
+figures: pages
+	$(RECOMPUTED) "$(BIN)/relcomp" figures --out _build/figures > /dev/null
+	test ! -d "$(SHELF)/authors" || $(RECOMPUTED) "$(BIN)/relcomp" figures --run "$(SHELF)/authors" --out _build/figures/authors > /dev/null
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
