@@ -15,15 +15,17 @@ from nbdev.doclinks import nbglob
 
 from relcomp.report.prose import OWN_RUN
 from relcomp.results import reference, tracks
-from web.pages import render
+from web.pages import render, staged
 
 STAGE = Path("_build/site")
 LIBRARIES = ["altair", "jupytext", "nbdev.processors", "pytest", "sklearn.linear_model", "torch._dynamo"]
 
 
-def saved_since(moment: float) -> list[Path]:
-    pages = [Path("paper/paper.qmd"), *sorted(nbglob("nbs", as_path=True))]
-    return [page for page in pages if page.stat().st_mtime > moment]
+def saved() -> dict[Path, float]:
+    """Each page, and when it was last saved."""
+    return {
+        page: page.stat().st_mtime for page in [Path("paper/paper.qmd"), *sorted(nbglob("nbs", as_path=True))]
+    }
 
 
 def stage_assets() -> None:
@@ -54,15 +56,21 @@ def run(pages: list[Path], *imported: str) -> str:
     )
 
 
+def watch() -> None:
+    """Run the pages that are newer than their last run. Each imports the package afresh, and so sees the latest export."""
+    seen = {page: staged(page, STAGE).stat().st_mtime for page in saved() if staged(page, STAGE).exists()}
+    while True:
+        if edited := {page: when for page, when in saved().items() if when > seen.get(page, 0)}:
+            seen |= edited
+            run(list(edited))
+        time.sleep(0.3)
+
+
 if __name__ == "__main__":
     stage_assets()
-    last = time.time()
-    while sys.argv[1:] == ["--watch"]:
-        edited, last = saved_since(last), time.time()
-        if edited:
-            run(edited)  # each imports the package afresh, so it sees the latest export
-        time.sleep(0.3)
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["--watch"]:
+        watch()
+    elif sys.argv[1:]:
         render(Path(sys.argv[1]), STAGE)
-    elif failed := run(saved_since(0), "web.pages", "relcomp.report.catalogue"):
+    elif failed := run(list(saved()), "web.pages", "relcomp.report.catalogue"):
         sys.exit(failed)

@@ -49,6 +49,10 @@ def address(source: Path) -> Path:
     return _nbpath2html(Path(source.as_posix().removeprefix("nbs/")))
 
 
+def staged(source: Path, stage: Path) -> Path:
+    return stage / address(source).with_name(f"{source.stem}.ipynb")
+
+
 def leave_tests(cells: list[Any], shell: Shell) -> None:
     """Leave to `nbdev_test` each test that shows nothing, and touches no variable that a later cell uses."""
     cells = [cell for cell in cells if cell.cell_type == "code" and "eval:" not in cell.directives_]
@@ -94,7 +98,7 @@ def run(cell: Any, shell: Shell) -> list[Any]:
 
 def render(source: Path, stage: Path, banner: str = "") -> None:
     """Write the page `source`, with its outputs, into the staged site."""
-    target = stage / address(source).with_name(f"{source.stem}.ipynb")
+    target = staged(source, stage)
     target.parent.mkdir(parents=True, exist_ok=True)
     notebook = dict2nb(jupytext.read(source, fmt="Rmd" if source.suffix == ".qmd" else "ipynb"))
     notebook.update(path_=str(source), metadata={"kernelspec": {"name": "python3", "language": "python"}})
