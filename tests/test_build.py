@@ -119,3 +119,18 @@ def test_a_test_runs_only_if_the_page_depends_on_it(staged):
 def test_an_error_in_a_cell_or_in_its_display_fails_the_page(staged, code):
     with pytest.raises(ZeroDivisionError):
         staged("", code)
+
+
+@pytest.mark.skipif(not shutil.which("quarto"), reason="needs Quarto on PATH, as under `make test`")
+@pytest.mark.parametrize("command", ["nbdev_prepare", "nbdev_docs", "nbdev_preview --no_browser"])
+def test_nbdevs_own_commands_do_no_harm(command, tmp_path):
+    kept = ["README.md", "settings.ini", "nbs/_quarto.yml", "nbs/9_report/02_prose.ipynb"]
+    for name in [*kept, "_site/index.html"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / (name if name in kept else "README.md"), tmp_path / name)
+    done = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 if command == "nbdev_prepare" else "Use make paper" in done.stderr, (
+        done.stderr
+    )
+    assert all((tmp_path / name).read_bytes() == (ROOT / name).read_bytes() for name in kept)
+    assert (tmp_path / "_site/index.html").is_file()
