@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from threadpoolctl import threadpool_limits
 
-# %% ../nbs/8_runs/16_modes.ipynb #234021ee
+# %% ../nbs/8_runs/16_modes.ipynb #a6736802
 @contextmanager
 def plain_torch() -> Iterator[None]:
     """Torch as it is when first imported. Use it in a `with`, or as the decorator `@plain_torch()`."""
@@ -22,7 +22,7 @@ def plain_torch() -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         for device in ("cpu", "cuda"):
-            stack.enter_context(torch.autocast(device, enabled=False))
+            stack.enter_context(torch.autocast(device, enabled=False, cache_enabled=False))
         if torch.get_default_device().type != "cpu":  # naming one slows every operation
             stack.enter_context(torch.device("cpu"))
         yield
