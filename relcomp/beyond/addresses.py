@@ -75,6 +75,7 @@ class Addresses:
     parts: list[Vectors]
     unexplained: float = np.nan
 
+    @plain_torch()
     def encode(self, activations: Any) -> Ints:
         """Each row's address: the index of its part in every group."""
         matrix, shape = open_activations(activations)
