@@ -9,6 +9,7 @@ __all__ = ['NewFolder', 'Table', 'Model', 'Layers', 'Position', 'Random', 'What'
 # %% ../nbs/7_tools/09_bridge_commands.ipynb #8694e028
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -100,4 +101,4 @@ def convert(
     print(*files, sep="\n")
 
 # %% ../nbs/7_tools/09_bridge_commands.ipynb #502e5eaf
-BRIDGE_COMMANDS = [capture, convert]
+BRIDGE_COMMANDS: list[Callable[..., None]] = [capture, convert]

@@ -46,8 +46,8 @@ def bench(*, device: str = "cpu", turns: int = 9) -> dict[str, Any]:
     check_device(device)
     if find_spec("sae_lens") is None:
         raise ValueError("the benchmark needs SAELens: install relcomp's extra `lens`")
-    if turns < 1:
-        raise ValueError(f"turns must be at least 1, not {turns}")
+    if not 1 <= turns <= 1_000:
+        raise ValueError(f"turns must be from 1 to 1,000, not {turns}")
     saes = cases()
     slow = (warmed(x, width, True, ORIGINAL_SAE.lr, device, WARM) for x, width in saes)
     return {
