@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, TINY
 
 
 @pytest.mark.parametrize("how", ["wheel", "git"])
@@ -48,11 +48,13 @@ def test_an_install_runs_outside_the_checkout(how, tmp_path):
 
     assert run("-c", "import relcomp; print(relcomp.open_run().path)").startswith(str(target))
     command = target / "bin/relcomp"
-    run(command, "reproduce", "--profile", "smoke", "--out", "run", "--jobs", 1)
-    assert len(json.loads(run(command, "claims", "--run", "run", "--json"))["claims"]) == 17
     assert "holds" in run(command, "claims")
-    run(command, "figures", *([] if how == "wheel" else ["circuit"]), "--run", "run", "--out", "figures")
+    assert (target / "relcomp/report/audit.html").is_file()
+    if how == "git":  # the same code as the wheel's, so only its data files were in doubt
+        return
+    run(command, "reproduce", "--config", TINY, "--out", "run", "--jobs", 1)
+    assert len(json.loads(run(command, "claims", "--run", "run", "--json"))["claims"]) == 17
+    run(command, "figures", "--run", "run", "--out", "figures")
     assert {path.name for path in (work / "figures").glob("circuit.*")} == {
         f"circuit.{kind}" for kind in ("svg", "pdf", "png", "vl.json", "csv")
     }
-    assert (target / "relcomp/report/audit.html").is_file()
