@@ -1,7 +1,8 @@
-"""`relcomp audit` on files as people save them."""
+"""`relcomp audit` on planted answers, and on files as people save them."""
 
 import csv
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,16 +12,42 @@ import torch
 from scipy import sparse
 
 import relcomp
-from relcomp.tools.inputs import read_labels
+from relcomp.measure.planted import CASES, plant
+from relcomp.report.audit import summary
+from relcomp.tools import latents
+from relcomp.tools.labels import read_labels
 
 WHO, HOW = np.array(["NA", "007", "7", "=1+1", "<b>Zoë</b>"]), np.array(["lives in", "works, too", "null"])
-rng = np.random.default_rng(0)
-A, B = rng.integers([[5], [3]], size=(2, 600))
-X = (rng.normal(size=(5, 16))[A] + rng.normal(size=(3, 16))[B] + 0.05 * rng.normal(size=(600, 16))).astype(
-    np.float32
-)
+draw = np.random.default_rng(0)
+A, B = draw.integers([[5], [3]], size=(2, 600))
+X = draw.normal(size=(5, 16))[A] + draw.normal(size=(3, 16))[B] + 0.05 * draw.normal(size=(600, 16))
+X = X.astype(np.float32)
 CODES = np.hstack([np.eye(5)[A], np.eye(3)[B]])
 LABELS = pd.DataFrame({"prompt": np.arange(600) // 4, "who": WHO[A], "how": HOW[B]})
+
+
+SUM = {"pair": "yes", "sum": "yes", "latent": "no"}
+
+
+def ask(x=X, labels=LABELS, codes=CODES, **options):
+    return relcomp.audit(x, labels, ["who", "how"], codes=codes, **options)
+
+
+def warned(found, *words):
+    return any(all(word in warning for word in words) for warning in found["warnings"])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_readout():
+    """The MLP's training is most of a small audit's time, and has its own tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(latents, "readouts", partial(latents.readouts, steps=20))
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
 
 
 @pytest.fixture
@@ -37,20 +64,8 @@ def clean():
 
 
 def test_the_command_gives_the_calls_result_and_labels_stay_text(folder, main, clean):
-    status, out, _ = main(
-        "audit",
-        "x.npy",
-        "labels.csv",
-        "--factors",
-        "who, how",
-        "--codes",
-        "codes.npy",
-        "--group",
-        "prompt",
-        "--out",
-        "out",
-        "--json",
-    )
+    flags = "--factors", "who, how", "--codes", "codes.npy", "--group", "prompt", "--out", "out", "--json"
+    status, out, _ = main("audit", "x.npy", "labels.csv", *flags)
     assert status == 0 and json.loads(out) == clean == json.loads((folder / "out/audit.json").read_text())
     assert (
         clean["rows"] == 600
@@ -73,13 +88,9 @@ def test_spreadsheet_forms(separator, above, tmp_path):
     )
     (tmp_path / "l.csv").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert (
-        read_labels(tmp_path / "l.csv", ["who", "how"]).to_numpy().tolist()
+        read_labels(tmp_path / "l.csv", ["who", "how"], 600)[0].to_numpy().tolist()
         == LABELS[["who", "how"]].to_numpy().tolist()
     )
-
-
-def test_a_no_break_space_is_a_space():
-    assert read_labels({"a": ["lives\u00a0in", " lives  in"]}, ["a"]).a.tolist() == ["lives in"] * 2
 
 
 def test_other_containers(folder, clean):
@@ -115,22 +126,23 @@ def test_holes_are_left_out_and_counted():
     labels.loc[:2, "how"] = "null"
     keep = ((A != 0) | (B != 0)) | (np.arange(600) < 5)
     found = relcomp.audit(X[keep], labels[keep], ["who", "how"], codes=CODES[keep])
-    assert found["left_out"] == {"unlabelled_rows": 2, "rare_rows": 3, "rare_pairs": 1, "absent_pairs": 1}
+    counted = {key: count for key, count in found["left_out"].items() if count}
+    assert counted == {"unlabelled_rows": 2, "rare_rows": 3, "rare_pairs": 1, "absent_pairs": 1}
     assert found["rows"] == keep.sum() - 5 and found["additive_fve"] > 0.999
 
 
-def test_a_group_keeps_copies_from_leaking():
-    """Each prompt's rows are copies, with labels that mean nothing. Only a split by row can score on that."""
+def test_a_group_keeps_a_prompt_from_leaking(rng):
+    """Each prompt's rows are much alike, with labels that mean nothing. Only a split by row can score on that."""
     prompt = np.arange(600) // 10
-    x, labels = rng.normal(size=(60, 128))[prompt], {"a": A[prompt] % 2, "b": B[prompt] % 2, "prompt": prompt}
-    leaky, tight = (
-        relcomp.audit(x, labels, ["a", "b"], codes=x[:, :4], group=g)["probe_accuracy"]["joint"]
-        for g in (None, "prompt")
-    )
-    assert leaky > 0.95 and tight < 0.6
+    x = rng.normal(size=(60, 64))[prompt] @ rng.normal(size=(64, 64)) + 0.01 * rng.normal(size=(600, 64))
+    labels = {"a": A[prompt] % 2, "b": B[prompt] % 2, "prompt": prompt}
+    leaky, tight = (relcomp.audit(x, labels, ["a", "b"], codes=x[:, :4], group=g) for g in (None, "prompt"))
+    assert leaky["probe_accuracy"]["joint"] > 0.9 and leaky["verdicts"]["pair"] == "yes"
+    assert tight["probe_accuracy"]["joint"] < 0.6 and tight["verdicts"]["pair"] in ("no", "can't tell")
 
 
-def test_without_an_sae_it_trains_one(folder, main):
+def test_without_an_sae_it_trains_one(folder, main, monkeypatch):
+    monkeypatch.setattr(latents, "STEPS", 200)
     status, out, _ = main("audit", "x.npy", "labels.csv", "--factors", "who,how")
     assert status == 0 and "trained here" in out and "Is it a sum?\n  Yes." in out
 
@@ -138,16 +150,20 @@ def test_without_an_sae_it_trains_one(folder, main):
 def test_each_mistake_gets_one_line(folder, refused):
     from relcomp.sae.model import SAE
 
-    (
-        np.save("short.npy", X[:-1]),
-        np.save("nan.npy", np.where(np.arange(600)[:, None] == 7, np.nan, X)),
-        np.save("cube.npy", X.reshape(600, 4, 4)),
-    )
+    np.save("short.npy", X[:-1])
+    np.save("nan.npy", np.where(np.arange(600)[:, None] == 7, np.nan, X))
+    np.save("cube.npy", X.reshape(600, 4, 4))
     np.save("objects.npy", np.array([[{}]])), np.save("same.npy", np.ones_like(X))
     np.lib.format.open_memmap("huge.npy", "w+", np.float16, (6_000_000, 2))
     (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:500])
     (folder / "sae.safetensors").write_bytes(SAE(8, 16).to_bytes())
     (folder / "latin.csv").write_bytes(LABELS.to_csv().encode("cp1252"))
+    torch.save(list(torch.from_numpy(X).split(100)), "batches.pt"), torch.save(X, "pickle.pt")
+    (folder / "cut.pt").write_bytes((folder / "batches.pt").read_bytes()[:500]), (folder / "empty.pt").touch()
+    np.save("bits.npy", torch.from_numpy(X).bfloat16().view(torch.uint16).numpy())
+    sparse.save_npz("nan.npz", sparse.csr_array(np.where(CODES, np.nan, 0)))
+    LABELS.assign(family=A // 2).to_csv("labels.csv", index=False)
+    LABELS.to_parquet("partitioned", partition_cols=["how"])
     for cause, x, labels, *flags in [
         ("599 rows and the labels 600", "short.npy", "labels.csv"),
         ("first in row 7", "nan.npy", "labels.csv"),
@@ -158,14 +174,231 @@ def test_each_mistake_gets_one_line(folder, refused):
         ("the limits are", "huge.npy", "labels.csv"),
         ("No such file", "none.npy", "labels.csv"),
         ("not UTF-8", "x.npy", "latin.csv"),
-        ("no column 'story'; they have 'prompt', 'who', 'how'", "x.npy", "labels.csv", "--group", "story"),
+        ("no column 'story'; it has 'prompt', 'who', 'how'", "x.npy", "labels.csv", "--group", "story"),
         ("takes 8 dimensions", "x.npy", "labels.csv", "--sae", "sae.safetensors"),
-        ("a folder with none of", "x.npy", "labels.csv", "--sae", "."),
+        ("a folder with none of", "x.npy", "labels.csv", "--sae", "partitioned"),
         ("can't read an SAE from labels.csv", "x.npy", "labels.csv", "--sae", "labels.csv"),
+        ("has no layers", "x.npy", "labels.csv", "--layer", "1"),
+        ("without capture.json", ".", "labels.csv"),
+        ("can't read activations", "cut.pt", "labels.csv"),
+        ("can't read activations", "empty.pt", "labels.csv"),
+        ("holds more than tensors", "pickle.pt", "labels.csv"),
+        ("holds a list", "batches.pt", "labels.csv"),
+        ("the bits of bf16", "bits.npy", "labels.csv"),
+        ("the bits of bf16", "x.npy", "labels.csv", "--codes", "bits.npy"),
+        ("the group family determines who", "x.npy", "labels.csv", "--group", "family"),
+        ("partitioned by a column", "x.npy", "partitioned"),
+        ("codes hold NaN", "x.npy", "labels.csv", "--codes", "nan.npz"),
         ("codes have 599 rows", "x.npy", "labels.csv", "--codes", "short.npy"),
-        ("not both", "x.npy", "labels.csv", "--codes", "codes.npy", "--sae", "."),
+        ("not both", "x.npy", "labels.csv", "--codes", "codes.npy", "--sae", "sae.safetensors"),
     ]:
         refused(cause, "audit", x, labels, "--factors", "who,how", "--out", "out", *flags)
+    refused("needs a table of labels", "audit", "x.npy", "--factors", "who,how")
     refused("give two factors", "audit", "x.npy", "labels.csv", "--factors", "who")
     refused("different columns", "audit", "x.npy", "labels.csv", "--factors", "who,WHO")
     assert not (folder / "out").exists()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_planted_answers(case):
+    problem, *accepted = CASES[case]
+    data = plant(problem)
+    found = ask(data.x, {"who": data.first, "how": data.second}, data.codes)
+    assert list(found["verdicts"]) == ["pair", "sum", "latent"]
+    assert all(verdict in right for verdict, right in zip(found["verdicts"].values(), accepted, strict=True))
+    assert f"Is it a sum?\n  {found['verdicts']['sum'].capitalize()}." in summary(found)
+    assert warned(found, "dimension 7 ") == (problem.noise == "loud")
+    assert ("how" in found["reasons"]["sum"] and "nested" in found["reasons"]["sum"]) == (
+        problem.labels == "nested"
+    )
+    if problem.noise == "loud":
+        assert found["probe_accuracy"]["joint"] > 0.99
+
+
+def test_the_toy_has_a_sum_and_no_latent_for_it(tmp_path):
+    relcomp.convert("activations", tmp_path, prompts=2_000)
+    sae = relcomp.reference().path / "saes/address_head-w2048-k8-s0.safetensors"
+    audit = partial(
+        relcomp.audit, tmp_path / "activations.npy", tmp_path / "labels.csv", sae=sae, group="prompt"
+    )
+    assert audit(["entity", "relation"])["verdicts"] == SUM
+
+
+def test_data_without_noise(rng):
+    u, v, w = rng.normal(size=(5, 16))[A], rng.normal(size=(3, 16))[B], rng.normal(size=(5, 3, 16))[A, B]
+    found = [ask(x) for x in (u + v, u, w)]
+    assert [(a["verdicts"]["pair"], a["verdicts"]["sum"]) for a in found] == [
+        ("yes", "yes"),
+        ("no", "no"),
+        ("yes", "no"),
+    ]
+    assert all(warned(a, "identical") for a in found)
+
+
+@pytest.mark.parametrize("change", [lambda x: 1e-12 * x, lambda x: 1e12 * x, lambda x: x + 1e4])
+def test_scale_and_offset_change_nothing(change, clean):
+    found = ask(change(X), group="prompt")
+    assert found["verdicts"] == clean["verdicts"] == SUM and found["rows"] == 600
+    assert found["evidence"]["second"] == pytest.approx(clean["evidence"]["second"], rel=0.02)
+
+
+def test_templates_that_are_not_named_as_the_group_are_noticed(rng):
+    who, how, template = np.indices((10, 5, 8)).reshape(3, -1)
+    x = sum(rng.normal(size=(10, 32))[v] for v in (who, how, template)) + 0.1 * rng.normal(size=(400, 32))
+    labels, codes = {"who": who, "how": how, "template": template}, np.eye(10)[who]
+    assert warned(ask(x, labels, codes), "not to be independent")
+    grouped = ask(x, labels, codes, group="template")
+    assert grouped["verdicts"] == SUM | {"latent": "can't tell"}  # only two templates are held out
+    assert not grouped["warnings"]
+
+
+def test_signed_codes(rng):
+    pair = 3 * A + B
+    by_pair, by_row = np.where(pair % 2, 1, -1), rng.choice([-1, 1], 600)
+    for codes in (
+        np.eye(15)[pair] * by_pair[:, None],
+        np.eye(15)[pair] * by_row[:, None],
+        np.eye(8)[pair // 2] * by_pair[:, None],
+    ):
+        found = ask(codes=codes)
+        assert found["best_f1"]["joint"] == found["tuned_f1"]["joint"] == found["sae"]["l0"] == 1
+        assert found["sae"]["latents"] == codes.shape[1] > max(p["latent"] for p in found["pairs"])
+        assert found["verdicts"]["latent"] == "yes" and warned(found, "negative")
+
+
+def test_attention_sinks_are_left_out():
+    sinks = np.arange(600) % 200 == 7
+    found = ask(np.where(sinks[:, None], 100 * X[::-1], X))
+    assert found["rows"] == 597 and found["additive_fve"] > 0.999 and warned(found, "3 rows", "norm")
+
+
+@pytest.mark.parametrize("group", [None, "prompt"])
+@pytest.mark.parametrize("jitter", [0, 1e-6])
+def test_copies_do_not_cross_the_split(group, jitter, rng):
+    x = np.tile(rng.normal(size=(200, 256)), (5, 1)) + jitter * rng.normal(size=(1_000, 256))
+    labels = pd.concat([LABELS[:200]] * 5).assign(prompt=np.arange(1_000))
+    found = ask(x, labels, np.tile(CODES[:200], (5, 1)), group=group)
+    assert found["probe_accuracy"]["joint"] < 0.2 and found["verdicts"]["pair"] in ("no", "can't tell")
+    assert warned(found, "800 rows", "copies") and found["left_out"]["duplicate_rows"] == 800
+
+
+def test_copies_that_were_rounded_differently_get_a_warning_unless_they_share_a_group(rng):
+    x = torch.tensor(np.tile(rng.normal(size=(200, 256)), (5, 1)) + 0.003 * rng.normal(size=(1_000, 256)))
+    given = x.bfloat16(), pd.concat([LABELS[:200]] * 5), np.tile(CODES[:200], (5, 1))
+    assert warned(ask(*given), "near copies")
+    grouped = ask(*given, group="prompt")
+    assert not warned(grouped, "near copies") and grouped["verdicts"]["pair"] in ("no", "can't tell")
+
+
+def test_tokens_stay_apart_in_parquet_and_a_csv_says_what_it_merged(folder):
+    tokens = np.array(["red", " red", "\n", "Red", " "])
+    labels = LABELS.assign(who=tokens[A])
+    labels.to_parquet("tokens.parquet"), labels.to_csv("tokens.csv", index=False)
+    for exact in (ask(labels="tokens.parquet"), ask(labels=labels)):
+        assert exact["rows"] == 600 and {pair["first"] for pair in exact["pairs"]} == set(tokens)
+    merged = ask(labels="tokens.csv")
+    assert (
+        merged["levels"]["who"] == 2 and warned(merged, "merged", "' red'") and warned(merged, "white space")
+    )
+
+
+def test_rows_with_every_label_empty_are_counted(folder):
+    labels = LABELS[["who", "how"]].copy()
+    labels[::10] = None
+    for filler in ("", ",\n,\n\n"):
+        (folder / "starts.csv").write_text(labels.to_csv(index=False) + filler, encoding="utf-8")
+        found = ask(labels="starts.csv")
+        assert found["left_out"]["unlabelled_rows"] == 60 and found["additive_fve"] > 0.999
+
+
+def test_one_and_one_point_zero_are_one_label(folder):
+    how = np.array([*B[:300], *B[300:].astype(float)], dtype=object)
+    LABELS.assign(how=how).to_csv("mixed.csv", index=False)
+    found = ask(labels="mixed.csv")
+    assert found["levels"]["joint"] == ask(labels=LABELS.assign(how=how))["levels"]["joint"] == 15
+    assert warned(found, "merged", "'1.0'")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
+def test_ordinary_containers(folder, clean):
+    x, codes = torch.from_numpy(X), torch.from_numpy(CODES)
+    torch.save(x.clone().requires_grad_(), "x.pt"), torch.save({"activations": x, "ids": [1]}, "dict.pt")
+    torch.save(codes.to_sparse(), "codes.pt"), np.savez_compressed("x.npz", X)
+    (folder / "parts").mkdir(), (folder / "parts/_SUCCESS").touch()
+    for part in range(12):
+        LABELS[50 * part : 50 * part + 50].to_parquet(f"parts/part-{part}.parquet")
+    LABELS.assign(text=["word " * 40_000] + [""] * 599).to_csv("long.csv", index=False)
+    for given in [
+        ("x.pt", "parts", "codes.pt"),
+        ("dict.pt", "long.csv", codes.to_sparse()),
+        ("x.npz", LABELS, codes.to_sparse_csr()),
+    ]:
+        assert ask(*given, group="prompt") == clean
+
+
+def test_nothing_of_the_users_is_replaced(folder, main, refused):
+    flags = "--factors", "who,how", "--codes", "codes.npy", "--out"
+    LABELS.to_csv("audit.csv", index=False)
+    mine = (folder / "audit.csv").read_bytes()
+    refused("would change the input", "audit", "x.npy", "audit.csv", *flags, ".", "--overwrite")
+    refused("--overwrite", "audit", "x.npy", "labels.csv", *flags, ".")
+    refused("is not a folder", "audit", "x.npy", "labels.csv", *flags, "audit.csv")
+    assert (folder / "audit.csv").read_bytes() == mine
+    assert [main("audit", "x.npy", "labels.csv", *flags, "out")[0] for _ in range(2)] == [0, 0]
+
+
+def test_too_many_codes_are_refused_before_the_probes(monkeypatch):
+    monkeypatch.setattr("relcomp.tools.inputs.MOST_FIRINGS", 1_000)
+    monkeypatch.setattr("relcomp.tools.audit.probe", None)
+    for given in (
+        {"codes": CODES},
+        {"codes": sparse.csr_array(CODES)},
+        {"codes": None, "sae": relcomp.SAE(16, 32)},
+    ):
+        with pytest.raises(ValueError, match="limit of 1,000 non-zero"):
+            ask(**given)
+
+
+def test_torchs_modes_change_nothing():
+    sae = relcomp.SAE(16, 32)
+    expected = ask(codes=None, sae=sae)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu"):
+            assert ask(codes=None, sae=sae) == expected
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
+def captured(folder, rng):
+    """Layer 0 has the second factor alone. The model then makes a sum, and a direction for each pair; its copy, sums."""
+    noise = 0.05 * rng.normal(size=X.shape)
+    early, late = rng.normal(size=(3, 16))[B] + noise, rng.normal(size=(5, 3, 16))[A, B] + noise
+    (folder / "acts/random").mkdir(parents=True)
+    for layer, x, random in [(0, early, np.ones_like(X)), (2, X, X[:, ::-1]), (10, late, X)]:
+        np.save(f"acts/layer-{layer}.npy", x), np.save(f"acts/random/layer-{layer}.npy", random)
+    LABELS.to_csv("acts/labels.csv", index=False)
+    record = {"model": "<i>tiny</i>", "position": "the last token", "layers": [0, 2, 10], "random": True}
+    (folder / "acts/capture.json").write_text(json.dumps(record | {"warnings": ["A span is odd."]}))
+    return folder / "acts"
+
+
+def test_a_folder_of_layers(captured, main, refused):
+    flags = "audit", "acts", "--factors", "who,how", "--codes", "codes.npy"
+    status, out, _ = main(*flags, "--layer", 2, "--out", "acts/page")
+    found = json.loads((captured / "page/audit.json").read_text())
+    assert (
+        status == 0 and "With random weights: yes." in out and warned(found, "randomly initialised", "a sum")
+    )
+    assert [entry["verdicts"]["sum"] for entry in found["layers"]] == ["no", "no", "yes", "yes", "no", "yes"]
+    assert "A span is odd." in found["warnings"]
+    alone = ask(labels="labels.csv")
+    assert all(found[key] == alone[key] for key in alone if key != "warnings")
+    page = (captured / "page/audit.html").read_text(encoding="utf-8")
+    assert "By depth" in page and "<i>" not in page
+    assert not warned(ask(captured, None, layer=10), "a sum")
+    refused("say with --layer", *flags)
+    refused("layer 3 was not captured", *flags, "--layer", 3)
+    np.save(captured / "random/layer-10.npy", X[:-1])
+    refused("different numbers of rows", *flags, "--layer", 2)

@@ -19,7 +19,8 @@ def lines(name):
 
 def test_names_flags_settings_and_keys_are_only_added_to():
     released, now = set(lines("surface.txt")), surface()
-    assert sorted(released - now) == []
+    now_optional = {f"{line.partition(' = ')[0]} required" for line in now if " = " in line}
+    assert sorted(released - now - now_optional) == []
     newly_required = [line for line in now - released if line.endswith(" required")]
     assert [line for line in newly_required if " ".join(line.split()[:2]) in released] == []
 

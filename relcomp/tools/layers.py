@@ -26,6 +26,7 @@ class Capture(BaseModel):
     position: str
     layers: list[int] = Field(min_length=1)
     random: bool
+    warnings: list[str] = []
 
     def files(self, folder: Path) -> dict[tuple[int, bool], Path]:
         """The activations, by layer and by whether they are the random copy's."""
