@@ -80,7 +80,8 @@ class Planted:
 def draw_codes(p: Problem, first: Labels, second: Labels, rng: np.random.Generator) -> sparse.csr_array:
     codes = parts_dictionary(first, second)
     if p.pair_latents:
-        codes = sparse.hstack([codes, one_hot(first * p.levels[1] + second, np.prod(p.levels))], format="csr")
+        pairs = one_hot(first * p.levels[1] + second, p.levels[0] * p.levels[1])
+        codes = sparse.hstack([codes, pairs], format="csr")
     codes.data = rng.uniform(1, 2, codes.nnz) * (rng.random(codes.nnz) > 0.02)
     stray = sparse.random_array(codes.shape, density=min(0.3, 20 / codes.shape[1]) * bool(p.faint), rng=rng)
     return sparse.csr_array(codes + p.faint * stray)

@@ -88,7 +88,7 @@ def heeding_settings(encoder: Encoder, settings: Any) -> Encoder:
 
 # %% ../../nbs/7_tools/02_trial.ipynb #014d45c6
 def dimensions_of(sae: Any) -> int | None:
-    b_dec = getattr(sae, "b_dec", None)
+    b_dec: Any = getattr(sae, "b_dec", None)
     stated = getattr(getattr(sae, "cfg", None), "d_in", None)
     return stated or (len(b_dec) if getattr(b_dec, "ndim", 0) == 1 else None)
 
