@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from conftest import ROOT
+from conftest import ROOT, TINY
 from torch.testing import assert_close
 
 import relcomp
@@ -49,12 +49,9 @@ def test_a_hooked_transformer_checkpoint_gives_its_own_logits(tmp_path):
 
 
 def test_the_whole_study_runs_on_that_checkpoint(tmp_path, main):
-    assert (
-        main("reproduce", "--profile", "smoke", "--checkpoint", LEGACY, "--out", tmp_path, "--jobs", 1)[0]
-        == 0
-    )
+    assert main("reproduce", "--config", TINY, "--checkpoint", LEGACY, "--out", tmp_path, "--jobs", 1)[0] == 0
     run = relcomp.open_run(tmp_path)
-    assert run.settings["task"]["entities"] == 12 and len(run.table("saes")) == 8 and relcomp.verify(run).ok
+    assert run.settings["task"]["entities"] == 12 and len(run.table("saes")) == 2 and relcomp.verify(run).ok
 
 
 def test_a_compiled_checkpoint_with_its_settings_gives_its_own_logits():
