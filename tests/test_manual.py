@@ -11,8 +11,10 @@ from conftest import ROOT
 
 import relcomp
 import relcomp.reproducing
+from relcomp.tools.causal import random_model
 
-PAGES = ["README.md", *(f"nbs/guide/{name}.ipynb" for name in ("rebuild", "change", "audit", "contributing"))]
+GUIDES = "rebuild", "change", "audit", "bridges", "contributing"
+PAGES = ["README.md", *(f"nbs/guide/{name}.ipynb" for name in GUIDES)]
 BLOCK = re.compile(r"^```\{?\.?(\w+)(.*?)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -48,16 +50,30 @@ def cut_short(patch):
     )
 
 
+def stand_in(folder):
+    """A tiny GPT-2 that reads letter by letter. A folder hides the hub's model of its name, so nothing is downloaded."""
+    from tokenizers import Tokenizer, models
+    from transformers import GPT2Config, PreTrainedTokenizerFast
+
+    letters = Tokenizer(models.BPE({chr(code): code for code in range(128)}, merges=[]))
+    config = GPT2Config(vocab_size=128, n_embd=16, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+    PreTrainedTokenizerFast(tokenizer_object=letters).save_pretrained(folder)
+    random_model(config, seed=1).save_pretrained(folder)
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page, tmp_path, monkeypatch, main):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "tests/data/hooked_transformer.pt", "theirs.pt")
+    monkeypatch.setattr("relcomp.tools.latents.STEPS", 200)
     names, found = {}, blocks(page)
     assert found
     for language, marks, body in found:
         with monkeypatch.context() as patch:
             if slow := "slow" in marks:
                 cut_short(patch)
+            if "distilbert/distilgpt2" in body:
+                stand_in("distilbert/distilgpt2")
             if language == "toml":
                 (tmp_path / re.search('filename="(.+)"', marks)[1]).write_text(body)
             elif language == "python" and slow:
