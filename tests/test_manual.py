@@ -41,9 +41,7 @@ def cut_short(patch):
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     cluster = dask_jobqueue.SLURMCluster
     patch.setattr(relcomp.reproducing, "executor", stop)
-    patch.setattr(
-        relcomp.reproducing.language, "check_model", lambda name: None
-    )  # the tests download nothing
+    patch.setattr("relcomp.beyond.language.check_model", lambda name: None)  # the tests download nothing
     patch.setattr(cluster, "scale", lambda self, n=None, jobs=0: script(self, jobs) if jobs else None)
     patch.setattr(
         dask_jobqueue, "SLURMCluster", lambda **options: cluster(**options, scheduler_options=local)
