@@ -1,6 +1,7 @@
 """What `train_sae` refuses, the places that it must work in, and new architectures."""
 
 import colorsys
+import os
 import re
 import shutil
 import subprocess
@@ -19,6 +20,7 @@ import relcomp
 from relcomp.handover.saes import as_jumprelu
 from relcomp.sae.codes import codes_of
 from relcomp.sae.lanes import kernel
+from relcomp.sae.screen import VNNI
 from relcomp.sae.trainer import SAERecipe, Trainer, without_denormals
 
 X = np.random.default_rng(0).integers(-9, 10, size=(40, 6)).astype(np.float32)
@@ -203,3 +205,21 @@ def test_an_architecture_takes_one_notebook_and_one_line(tmp_path):
     (tmp_path / "nested.toml").write_text(f"{SMALL}{setting}\nsteps = 100\n")
 
     subprocess.run([sys.executable, "-c", USE_IT], cwd=tmp_path, check=True)
+
+
+ON_AVX2 = """
+from execnb.nbio import read_nb
+from relcomp.sae import screen
+
+assert screen.HAS_BYTE_PRODUCT and not screen.VNNI
+for chapter in ("06_fast", "08_codes"):
+    for cell in read_nb(f"nbs/4_sae/{chapter}.ipynb").cells:
+        if cell.cell_type == "code" and "relcomp.show" not in cell.source:
+            exec(cell.source)
+"""
+
+
+@pytest.mark.skipif(not VNNI, reason="without VNNI, the notebooks already test the narrower screen")
+def test_the_fast_step_is_the_plain_step_on_a_laptops_instructions():
+    capped = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt"}
+    subprocess.run([sys.executable, "-c", ON_AVX2], cwd=ROOT, env=os.environ | capped, check=True)
