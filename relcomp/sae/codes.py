@@ -14,16 +14,14 @@ from . import kernels
 from .fast import in_lanes
 from .lanes import Array
 from .model import SAE, sparse_codes
-from .screen import CAUTION, HAS_BYTE_PRODUCT, ByteScreen, zeros
+from .screen import HAS_BYTE_PRODUCT, ByteScreen, zeros
 
 # %% ../../nbs/4_sae/08_codes.ipynb #2f885fb3
 def firing(screen: ByteScreen, centred: Array, threshold: float) -> Array:
     """The entries of some rows that are above the threshold."""
     levels = np.full(len(screen.b_enc), threshold, np.float32)
-    for caution in CAUTION, centred.shape[1] ** 0.5:
-        found = screen(centred, levels, caution)
-        if kernels.encode(found, centred, screen.W_enc, screen.b_enc):
-            break
+    found = screen(centred, levels, caution=centred.shape[1] ** 0.5)
+    kernels.encode(found, centred, screen.W_enc, screen.b_enc)
     return found.take(np.flatnonzero(found["value"] > threshold))
 
 # %% ../../nbs/4_sae/08_codes.ipynb #888b5b25
