@@ -20,16 +20,15 @@ from relcomp.study.choosing import (
     vetted_row,
     vetting_stage,
 )
-from .exact import Exact
 from .experiment import Experiment
 from .portrait import portrait_stage
 from .replication import paper, study_model
 from .settings import Original, Seed
-from .stand_in import hastened
+from .stand_in import StandIns, candidates
 from ..toy.training import ORIGINAL, KeepBest
 
 # %% ../../nbs/5_study/23_authors.ipynb #5e59857d
-STAND_IN = hastened(Exact().sae, 20, SAERecipe().decay)
+STAND_IN = candidates(StandIns())["x3"]
 
 
 class Authors(Original, frozen=True):
@@ -45,7 +44,7 @@ class Authors(Original, frozen=True):
     training: KeepBest = ORIGINAL.model_copy(
         update={"steps": 20_000, "patience": 10_000, "all_queries": True, "early": 0.05}
     )
-    no_shortcut: KeepBest = ORIGINAL.model_copy(update={"steps": 10_000})
+    no_shortcut: KeepBest = ORIGINAL.model_copy(update={"steps": 5_000})
     sae: SAERecipe = STAND_IN
 
 # %% ../../nbs/5_study/23_authors.ipynb #684e47e7

@@ -35,7 +35,6 @@ class Change:
     size: float = 1  # a factor on whole vectors
     effects: dict[str, float] = field(default_factory=dict)  # a factor on one variable's part of them
     aux: float = 1  # a factor on the auxiliary loss
-    length: int = 1  # a factor on the steps
 
 # %% ../../nbs/5_study/25_gaps.ipynb #52e77158
 CHANGES = {
@@ -44,7 +43,6 @@ CHANGES = {
     "more-payload": Change(effects={"E2": 2}),
     "small-vectors": Change(size=0.25),
     "no-auxiliary": Change(aux=0),
-    "longer": Change(length=4),
 }
 
 # %% ../../nbs/5_study/25_gaps.ipynb #d500af31
@@ -82,7 +80,7 @@ def trial(
     site = site_name(tags["site"], head)
     sets = [activations(job, site, name, getattr(counts, name)) for name in ("sae", "fit", "test")]
     train, fit, test = edited(sets, change)
-    changed = {"steps": recipe.steps * change.length, "aux_weight": recipe.aux_weight * change.aux}
+    changed = {"aux_weight": recipe.aux_weight * change.aux}
     size = tags["width"], tags["k"]
     outcome = fit_sae(
         job, train.x, test, *size, recipe.model_copy(update=changed), tags["seed"], along_the_way=False
