@@ -92,8 +92,8 @@ LEAST_WORTH = 300_000
 def ranked(distance: pd.DataFrame) -> pd.DataFrame:
     """Each candidate's worth and its distance there, with the chosen one first."""
     table = pd.DataFrame({"worth": distance.idxmin(axis=1), "distance": distance.min(axis=1)})
-    table["enough"] = table.worth >= LEAST_WORTH
-    return table.sort_values(["enough", "distance"], ascending=[False, True])
+    table["shortfall"] = (LEAST_WORTH - table.worth).clip(lower=0)
+    return table.sort_values(["shortfall", "distance"])
 
 # %% ../../nbs/5_study/22_stand_in.ipynb #f434e3fa
 stand_ins = Experiment(
