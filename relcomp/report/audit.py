@@ -212,7 +212,7 @@ def visible(label: str) -> str:
 def scores_chart(a: Audit) -> Any:
     bins = np.minimum([int(pair["f1"] * 20) for pair in a["pairs"]], 19)
     counts = pd.DataFrame({"f1": np.arange(20) / 20, "pairs": np.bincount(bins, minlength=20), "zero": 0})
-    bars = draw(counts.eval("to = f1 + 0.05")).mark_rect(color=COLOURS["pair"], stroke="white")
+    bars = draw(counts.eval("to = f1 + 0.05")).mark_rect(color=COLOURS["pair"], stroke="white", opacity=0.5)
     bars = bars.encode(
         alt.X(**share("f1", "F1 of the pair's best latent")),
         alt.Y("pairs:Q", title="pairs", axis=alt.Axis(tickMinStep=1, format=",d")),
