@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['PAPER', 'PAPER_PROMPTS', 'PAPER_SEEDS', 'PAPER_STEPS', 'SAE', 'AT_HEAD', 'PAIR_AT_8', 'SOURCES', 'ROUNDING',
-           'published', 'Source', 'values_from', 'measured', 'judge', 'differences', 'claim_row', 'ledger',
-           'model_notes', 'notes', 'records', 'as_json']
+           'NO_SHORTCUT', 'published', 'Source', 'values_from', 'measured', 'judge', 'differences', 'claim_row',
+           'ledger', 'model_notes', 'notes', 'records', 'as_json']
 
 # %% ../../nbs/5_study/14_ledger.ipynb #ac0a6778
 from collections.abc import Mapping
@@ -141,8 +141,12 @@ def ledger(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     values["close"] = close.astype("boolean").mask(values.ours.isna() | bool(differences(run)))
     return claims, values
 
-# %% ../../nbs/5_study/14_ledger.ipynb #db8c4439
+# %% ../../nbs/5_study/14_ledger.ipynb #7394ab49
+NO_SHORTCUT = "no-shortcut"  # a model that is trained for comparison, and is never a candidate
+
+
 def model_notes(models: pd.DataFrame, chosen: str) -> list[str]:
+    models = models.drop(NO_SHORTCUT, errors="ignore")
     stuck = models.plateau[models.plateau != "none"]
     said = [
         f"{name} is stuck on a plateau: it does no better than matching {why}." for name, why in stuck.items()
