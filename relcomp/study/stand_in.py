@@ -126,15 +126,16 @@ def stand_ins_table(t: Tables) -> Exhibit:
     caption = "Every stand-in that we tried, with the chosen one first: the step of the exact run that it ends nearest to, and how near."
     return table_of_rows(rows, data, caption)
 
-# %% ../../nbs/5_study/22_stand_in.ipynb #017fb6a5
+# %% ../../nbs/5_study/22_stand_in.ipynb #6e29a474
 def overlaid(t: Tables) -> pd.DataFrame:
     """The curves of the exact run and of the chosen stand-in, on the exact run's clock."""
     exact, tried = (main_sae(t(f"{profile}/sae_training")) for profile in ("exact", "stand-ins"))
-    chosen = tried[tried.recipe == ranking(t).index[0]]
-    stretched = chosen.assign(recipe="stand-in", step=chosen.step * exact.step.max() // chosen.step.max())
+    best = ranking(t).iloc[0]
+    chosen = tried[tried.recipe == best.name]
+    stretched = chosen.assign(recipe="stand-in", step=chosen.step * int(best.worth) // chosen.step.max())
     return pd.concat([exact, stretched]).replace({"site": SITES})
 
-# %% ../../nbs/5_study/22_stand_in.ipynb #9b7e5cad
+# %% ../../nbs/5_study/22_stand_in.ipynb #f10142b8
 @shows("stand-in")
 def stand_in_figure(t: Tables) -> Exhibit:
     data = overlaid(t)
@@ -156,5 +157,5 @@ def stand_in_figure(t: Tables) -> Exhibit:
         panels(charts, 3, 215),
         data,
         "Unexplained variance, live latents and four F1 scores against steps, for the exact run and its stand-in at both sites.",
-        "How closely the stand-in follows the authors' exact settings, on validation prompts. Its steps are stretched to that run's length.",
+        "How closely the stand-in follows the authors' exact settings, on validation prompts. Its steps are stretched so that it ends at the step that it is worth.",
     )
