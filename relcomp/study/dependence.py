@@ -6,7 +6,7 @@
 __all__ = ['adamw_fast', 'muon_slow', 'JUDGED', 'SCORES', 'CELLS', 'NEEDS', 'Crossed', 'plan', 'judged_in_part', 'verdicts',
            'by_recipe', 'by_step', 'reading', 'dependence_table', 'verdict_grid', 'dependence']
 
-# %% ../../nbs/5_study/24_dependence.ipynb #a2b4acb9
+# %% ../../nbs/5_study/24_dependence.ipynb #0782623c
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ..report.exhibit import INK, Exhibit, Tables, draw, figure, panels, shows
+from ..report.exhibit import INK, VARIABLES, Exhibit, Tables, draw, figure, panels, shows
 from ..runs.stages import Host
 from ..sae.trainer import SAERecipe
 from .authors import STAND_IN
@@ -90,10 +90,14 @@ def by_recipe(t: Tables) -> Iterator[pd.DataFrame]:
         probes = t("paper/probes" if model == "Muon" else "authors/probes")
         yield verdicts(scores, probes).assign(model=model, recipe=recipe, column=f"{model}, {recipe}")
 
-# %% ../../nbs/5_study/24_dependence.ipynb #2df0963f
+# %% ../../nbs/5_study/24_dependence.ipynb #c38f36e6
 def by_step(t: Tables) -> Iterator[pd.DataFrame]:
-    for step in t("exact/saes").step.drop_duplicates():
-        scores = {name: t(f"exact/{name}").loc[lambda table, at=step: table.step == at] for name in SCORES}
+    best = t("exact/sae_training").melt(
+        ["site", "width", "k", "step", "clean_share"], list(VARIABLES), "variable", "f1"
+    )
+    tables = {name: best if name == "best_f1" else t(f"exact/{name}") for name in SCORES}
+    for step in tables["saes"].step.drop_duplicates():
+        scores = {name: table[table.step == step] for name, table in tables.items()}
         yield verdicts(scores, t("authors/probes")).assign(step=step, column=f"{step // 1000}k")
 
 # %% ../../nbs/5_study/24_dependence.ipynb #8353d31d
