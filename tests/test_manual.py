@@ -13,7 +13,7 @@ import relcomp
 import relcomp.reproducing
 from relcomp.tools.causal import random_model
 
-GUIDES = "rebuild", "change", "audit", "bridges", "contributing"
+GUIDES = "rebuild", "change", "audit", "bridges"  # the contributor's guide has test_contributing.py
 PAGES = ["README.md", *(f"nbs/guide/{name}.ipynb" for name in GUIDES)]
 BLOCK = re.compile(r"^```\{?\.?(\w+)(.*?)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
