@@ -162,7 +162,9 @@ def exact_figure(t: Tables) -> Exhibit:
         )
         if ours.bits.notna().any():
             dashes = alt.StrokeDash("variable:N", legend=None)
-            whole = toward_theirs(ours, theirs, READOUTS, "accuracy for the pair", alt.value(INK), dashes)
+            whole = toward_theirs(
+                ours, theirs, READOUTS, "accuracy for the pair", alt.ColorValue(INK), dashes
+            )
             bottom.append(whole.properties(title=f"The whole code, {SITES[site]}"))
     return figure(
         panels(top + bottom, 3, 215),
