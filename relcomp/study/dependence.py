@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ..report.exhibit import INK, VARIABLES, Exhibit, Tables, draw, figure, panels, shows
+from ..report.exhibit import INK, Exhibit, Tables, draw, figure, panels, shows
 from ..runs.stages import Host
 from ..sae.trainer import SAERecipe
 from .authors import STAND_IN
@@ -92,10 +92,7 @@ def by_recipe(t: Tables) -> Iterator[pd.DataFrame]:
 
 # %% ../../nbs/5_study/24_dependence.ipynb #c38f36e6
 def by_step(t: Tables) -> Iterator[pd.DataFrame]:
-    best = t("exact/sae_training").melt(
-        ["site", "width", "k", "step", "clean_share"], list(VARIABLES), "variable", "f1"
-    )
-    tables = {name: best if name == "best_f1" else t(f"exact/{name}") for name in SCORES}
+    tables = {name: t(f"exact/{name}") for name in SCORES}
     for step in tables["saes"].step.drop_duplicates():
         scores = {name: table[table.step == step] for name, table in tables.items()}
         yield verdicts(scores, t("authors/probes")).assign(step=step, column=f"{step // 1000}k")

@@ -6,7 +6,7 @@
 __all__ = ['exact', 'READOUTS', 'Exact', 'stops', 'leg', 'legs', 'constant_rate', 'plan', 'scores', 'published_scores',
            'toward_theirs', 'exact_figure', 'score_cells', 'exact_table']
 
-# %% ../../nbs/5_study/21_exact.ipynb #897ec652
+# %% ../../nbs/5_study/21_exact.ipynb #75d5e57e
 from itertools import product
 from typing import Any
 
@@ -40,14 +40,13 @@ from .fitting import milestones, reach, snapshot
 from .ledger import PAPER_STEPS
 from .model import MODEL, activations, site_name, tagged
 from .replication import ORIGINAL_SAE, TINY, SAEStages, sae_name, sae_stages
-from .settings import Counts, Seed, Site, Size, Sweep, Toy
+from .settings import Counts, Seed, Size, Sweep, Toy
 
-# %% ../../nbs/5_study/21_exact.ipynb #e8fbc129
+# %% ../../nbs/5_study/21_exact.ipynb #c6a6654d
 class Exact(Toy, frozen=True):
     seeds: tuple[Seed, ...] = Field((0,), description="SAE seeds.")
     sizes: tuple[Size, ...] = Field(((2048, 8),), description="[width, k] pairs.")
     scored_from: int = Field(10_000, ge=1, description="The first step at which test prompts are scored.")
-    scored_at: tuple[Site, ...] = Field(Sweep().sites, description="The sites at which they are.")
     sae: SAERecipe = ORIGINAL_SAE.model_copy(update={"steps": 500_000})
 
 # %% ../../nbs/5_study/21_exact.ipynb #e4f764b0
@@ -87,7 +86,7 @@ def constant_rate(s: Exact) -> None:
     if s.sae.decay:
         raise ValueError("setting sae.decay must be 0 in the profile exact, whose runs can be taken further")
 
-# %% ../../nbs/5_study/21_exact.ipynb #0424969f
+# %% ../../nbs/5_study/21_exact.ipynb #65162906
 def plan(host: Host, s: Exact) -> None:
     if (head := choose_model(host, s)) is None:
         return
@@ -101,7 +100,7 @@ def plan(host: Host, s: Exact) -> None:
         runs = [run for run in runs if host.done(run[number].training.name)]  # the others diverged
         if step >= s.scored_from:
             scoring += [run[number].scoring for run in runs]
-    host.run([stage for stage in scoring if stage.settings["tags"]["site"] in s.scored_at])
+    host.run(scoring)
 
 # %% ../../nbs/5_study/21_exact.ipynb #3af64e69
 exact = Experiment(
@@ -117,9 +116,12 @@ exact = Experiment(
 
 # %% ../../nbs/5_study/21_exact.ipynb #893f0c25
 def scores(t: Tables) -> pd.DataFrame:
-    """A row for each stop of the main SAEs, from the first that has readouts."""
-    curves, read = main_sae(t("exact/sae_training")), t("exact/readouts")
-    return curves[curves.step >= read.step.min()].merge(read, how="left")
+    """A row for each scored stop of the main SAEs: the reconstruction, each variable's F1, and the readouts."""
+    best = t("exact/best_f1")
+    tags = list(best.columns[: best.columns.get_loc("variable")])
+    f1 = best.pivot(index=tags, columns="variable", values="f1").reset_index()
+    clean = best.loc[best.variable == "joint", [*tags, "clean_share"]]
+    return main_sae(t("exact/saes").merge(f1).merge(clean).merge(t("exact/readouts")))
 
 # %% ../../nbs/5_study/21_exact.ipynb #aa433e6c
 READOUTS = {"graded": "graded", "bits": "on/off"}
@@ -147,10 +149,10 @@ def toward_theirs(
     lines = draw(curves).mark_line().encode(*axes, *marks, detail="seed:N")
     diamonds = draw(ends).mark_point(shape="diamond", size=70, opacity=1).encode(*axes, marks[0])
     last = draw(curves[curves.step == curves.step.max()])
-    labels = last.mark_text(align="left", dx=4, fontSize=10).encode(*axes, marks[0], text="variable:N")
-    return (lines + diamonds + labels).properties(width=150, height=150)
+    labels = last.mark_text(align="left", dx=4, dy=-5, fontSize=10).encode(*axes, marks[0], text="variable:N")
+    return (lines + diamonds + labels).properties(width=250, height=150)
 
-# %% ../../nbs/5_study/21_exact.ipynb #d35aaf19
+# %% ../../nbs/5_study/21_exact.ipynb #f4ac5d8c
 @shows("exact")
 def exact_figure(t: Tables) -> Exhibit:
     data, top, bottom = scores(t), [], []
@@ -160,17 +162,14 @@ def exact_figure(t: Tables) -> Exhibit:
         top.append(
             (f1 + guide("y", parts_only(t, "exact"))).properties(title=f"Single latents, {SITES[site]}")
         )
-        if ours.bits.notna().any():
-            dashes = alt.StrokeDash("variable:N", legend=None)
-            whole = toward_theirs(
-                ours, theirs, READOUTS, "accuracy for the pair", alt.ColorValue(INK), dashes
-            )
-            bottom.append(whole.properties(title=f"The whole code, {SITES[site]}"))
+        dashes = alt.StrokeDash("variable:N", legend=None)
+        whole = toward_theirs(ours, theirs, READOUTS, "accuracy for the pair", alt.ColorValue(INK), dashes)
+        bottom.append(whole.properties(title=f"The whole code, {SITES[site]}"))
     return figure(
-        panels(top + bottom, 3, 215),
+        panels(top + bottom, 2, 320),
         data,
         "Each variable's F1 and the two readouts against training steps, with the original's values at five million steps.",
-        "The authors' exact SAE settings as training goes on: single latents on validation prompts, and the readouts on test prompts. Diamonds are the original's values, and the dashed level is the parts-only score.",
+        "The authors' exact SAE settings, scored on test prompts as training goes on. Diamonds are the original's values, and the dashed level is the parts-only score.",
     )
 
 # %% ../../nbs/5_study/21_exact.ipynb #d10c58f6
@@ -183,7 +182,7 @@ def score_cells(row: pd.Series) -> dict[str, str]:
         for name, (word, form) in forms.items()
     }
 
-# %% ../../nbs/5_study/21_exact.ipynb #c6d658ae
+# %% ../../nbs/5_study/21_exact.ipynb #ef12b00d
 @shows("table-exact")
 def exact_table(t: Tables) -> Exhibit:
     data, rows = scores(t), []
@@ -192,5 +191,5 @@ def exact_table(t: Tables) -> Exhibit:
             rows.append({"site": SHORT_SITES[site], "steps": f"{step:,}", **score_cells(means)})
         theirs = published_scores(t, "exact", ours.iloc[0])
         rows.append({"site": SHORT_SITES[site], "steps": "original", **score_cells(theirs)})
-    caption = "The authors' exact SAE settings. On validation prompts: variance unexplained, live latents, each variable's best F1, and the share of addresses with a clean latent. On test prompts: both readouts, where they were measured."
+    caption = "The authors' exact SAE settings, on test prompts: variance unexplained, live latents, each variable's best F1, the share of addresses with a clean latent, and both readouts."
     return Exhibit(data, caption, table=pd.DataFrame(rows))
