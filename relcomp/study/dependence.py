@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['adamw_fast', 'muon_slow', 'JUDGED', 'SCORES', 'CELLS', 'NEEDS', 'Crossed', 'plan', 'judged_in_part', 'verdicts',
-           'by_recipe', 'by_step', 'reading', 'dependence_table', 'verdict_grid', 'dependence']
+           'by_recipe', 'by_step', 'where', 'reading', 'dependence_table', 'verdict_grid', 'dependence']
 
 # %% ../../nbs/5_study/24_dependence.ipynb #0782623c
 from collections import defaultdict
@@ -97,7 +97,7 @@ def by_step(t: Tables) -> Iterator[pd.DataFrame]:
         scores = {name: table[table.step == step] for name, table in tables.items()}
         yield verdicts(scores, t("authors/probes")).assign(step=step, column=f"{step // 1000}k")
 
-# %% ../../nbs/5_study/24_dependence.ipynb #8353d31d
+# %% ../../nbs/5_study/24_dependence.ipynb #22496651
 NEEDS = {  # the cells in which a claim holds → what it needs
     frozenset({"AdamW, fast", "AdamW, theirs"}): "with AdamW",
     frozenset({"Muon, fast", "Muon, theirs"}): "with Muon",
@@ -106,23 +106,24 @@ NEEDS = {  # the cells in which a claim holds → what it needs
 }
 
 
+def where(verdict: str, found: Mapping[str, str]) -> list[str]:
+    return [column for column in found if found[column] == verdict]
+
+# %% ../../nbs/5_study/24_dependence.ipynb #302de7ab
 def reading(cells: Mapping[str, str], steps: Mapping[str, str]) -> str:
     """What a claim depends on, from its verdicts in the four cells and along the exact run."""
-    holding = [cell for cell, verdict in cells.items() if verdict == "holds"]
-    good, bad = (
-        [step for step, found in steps.items() if found == verdict] for verdict in ("holds", "fails")
-    )
+    holding, failing = where("holds", cells), where("fails", cells)
+    good, bad = (", ".join(where(verdict, steps)) for verdict in ("holds", "fails"))
     if len(holding) == len(cells):
-        return "holds whatever the recipe" + (f", but not at {', '.join(bad)} steps" if bad else "")
+        return "holds whatever the recipe" + (f", but not at {bad} steps" if bad else "")
+    if len(holding) == len(cells) - 1 and failing:
+        return f"holds except for {failing[0]}" + (f", and at {bad} steps" if bad else "")
     if holding:
-        return "holds only " + NEEDS.get(frozenset(holding), "for " + "; ".join(holding))
-    return (
-        f"holds only in the exact run, at {', '.join(good)} steps"
-        if good
-        else "fails in everything that we tried"
-    )
+        needs = NEEDS.get(frozenset(holding), "for " + "; ".join(holding))
+        return f"holds only {needs}" + (f", and at {good} steps" if good else "")
+    return f"holds only at {good} steps" if good else "fails in everything that we tried"
 
-# %% ../../nbs/5_study/24_dependence.ipynb #b453a3d8
+# %% ../../nbs/5_study/24_dependence.ipynb #ff1a9b52
 @shows("table-dependence")
 def dependence_table(t: Tables) -> Exhibit:
     cells, steps = pd.concat(by_recipe(t)), pd.concat(by_step(t))
@@ -136,7 +137,8 @@ def dependence_table(t: Tables) -> Exhibit:
     table = pd.DataFrame(rows)
     caption = (
         "Each claim under each transformer and SAE recipe, with the checks that pass and the checks made. "
-        "“Theirs” is the stand-in for the authors' settings. The outer columns are the two tracks, with 30 SAEs each; the inner ones have four."
+        "“Theirs” is the stand-in for the authors' settings. The outer columns are the two tracks, with 30 SAEs each; the inner ones have four, and none with k = 4. "
+        "Steps are those of the exact run."
     )
     return Exhibit(table, caption, table=table)
 
