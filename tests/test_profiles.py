@@ -14,6 +14,7 @@ from relcomp.beyond.recover import Recover, trial
 from relcomp.contents import PROFILE_NAMES
 from relcomp.profiles import experiment_named
 from relcomp.report.catalogue import CATALOGUE
+from relcomp.results import shipped
 from relcomp.runs.stages import Job, Paused
 from relcomp.study.settings import override
 
@@ -176,3 +177,11 @@ def test_a_model_that_cant_be_loaded_is_refused_first(tmp_path, refused):
         tmp_path / "run",
     )
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("profile", shipped())
+def test_a_shipped_run_is_whole_and_built_on_its_reference_model(profile):
+    run = relcomp.reference(profile)
+    assert run.record.finished and not run.record.failed and not run.edited()
+    if source := experiment_named(profile).default_model:
+        assert run.files["model.safetensors"] == relcomp.reference(source).files["model.safetensors"]
