@@ -27,7 +27,8 @@ class Links(NbdevLookup):  # type: ignore[misc]
     def __init__(self, source: Path, used: dict[str, Any]) -> None:
         self.source, self.aliases = source, dict[str, str]()
         self.syms = {f"relcomp.{name}": f"/api.html#{name.lower()}" for name in dir(relcomp)}
-        for module, symbols in index["syms"].items():
+        modules: Any = index["syms"]
+        for module, symbols in modules.items():
             for symbol, (place, _) in symbols.items():
                 name = symbol.removeprefix(f"{module}.")
                 imported = getattr(used.get(name), "__module__", None) == module

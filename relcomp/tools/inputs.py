@@ -187,7 +187,7 @@ def read_codes(source: Any, rows: int) -> sparse.csr_array:
         return matrix.astype(np.float32, copy=False)
     count = 0
     for _, block in blocks(matrix, shape, "codes"):
-        count += np.count_nonzero(block)
+        count += int(np.count_nonzero(block))
         check_firings(count)
     return sparse.vstack(
         [sparse.csr_array(block) for _, block in blocks(matrix, shape, "codes")], format="csr"
