@@ -25,7 +25,8 @@ class Shell(CaptureShell):  # type: ignore[misc]
         self.source, self.folder = source, folder
         self.displayhook.compute_format_data = lambda _: ({}, {})  # execnb formats the value again
         self.display_formatter.active_types = ["text/markdown", "text/plain"]
-        for kind in (Exhibit, alt.TopLevelMixin, pd.DataFrame):
+        # By name, the class is that of the one page which defines `Exhibit` for itself.
+        for kind in (Exhibit, "__main__.Exhibit", alt.TopLevelMixin, pd.DataFrame):
             self.display_formatter.mimebundle_formatter.for_type(
                 kind, lambda x: {"text/markdown": self.text(x)}
             )
@@ -44,9 +45,9 @@ class Shell(CaptureShell):  # type: ignore[misc]
     def text(self, value: Any) -> str:
         if isinstance(value, pd.DataFrame):
             return markdown(value.reset_index(names=[name or " " for name in value.index.names]))
-        if isinstance(value, Exhibit):
-            return exhibit(value, self.source, self.folder)
-        return live(value.to_dict(validate=False) | {"config": THEME})
+        if isinstance(value, alt.TopLevelMixin):
+            return live(value.to_dict(validate=False) | {"config": THEME})
+        return exhibit(value, self.source, self.folder)
 
 
 def live(spec: dict[str, Any], name: str = "") -> str:
