@@ -117,7 +117,7 @@ def reading(cells: Mapping[str, str], steps: Mapping[str, str]) -> str:
     if len(holding) == len(cells):
         return "holds whatever the recipe" + (f", but not at {bad} steps" if bad else "")
     if len(holding) == len(cells) - 1 and failing:
-        return f"holds except for {failing[0]}" + (f", and at {bad} steps" if bad else "")
+        return f"fails only for {failing[0]}" + (f", and at {bad} steps" if bad else "")
     if holding:
         needs = NEEDS.get(frozenset(holding), "for " + "; ".join(holding))
         return f"holds only {needs}" + (f", and at {good} steps" if good else "")
