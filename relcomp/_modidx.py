@@ -1216,7 +1216,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                      'relcomp.tools.audit.probe': ('7_tools/audit.html#probe', 'relcomp/tools/audit.py')},
             'relcomp.tools.bench': { 'relcomp.tools.bench.bare_product': ('7_tools/bench.html#bare_product', 'relcomp/tools/bench.py'),
                                      'relcomp.tools.bench.contenders': ('7_tools/bench.html#contenders', 'relcomp/tools/bench.py'),
-                                     'relcomp.tools.bench.one_thread': ('7_tools/bench.html#one_thread', 'relcomp/tools/bench.py'),
                                      'relcomp.tools.bench.race': ('7_tools/bench.html#race', 'relcomp/tools/bench.py'),
                                      'relcomp.tools.bench.race_on': ('7_tools/bench.html#race_on', 'relcomp/tools/bench.py'),
                                      'relcomp.tools.bench.saelens_copy': ('7_tools/bench.html#saelens_copy', 'relcomp/tools/bench.py'),

@@ -10,13 +10,13 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from .modes import plain_torch
+from .modes import one_thread, plain_torch
 from .profiles import open_model
 from .reproducing import check_device, hardware
 from .results import open_run
 from .study.model import prompts, site_name
 from .study.replication import ORIGINAL_SAE
-from .tools.bench import WARM, one_thread, race_on, time_step, time_steps, warmed
+from .tools.bench import WARM, race_on, time_step, time_steps, warmed
 from .toy.model import Shape
 from .toy.sites import Vectors, collect
 from .toy.task import Task
