@@ -218,8 +218,9 @@ def alike(levels: Iterable[str], key: Callable[[str], object]) -> str:
     ]
     return "; ".join(found[:3]) + (f"; {len(found) - 3:,} more" if len(found) > 3 else "")
 
-# %% ../../nbs/7_tools/03_labels.ipynb #f42356bb
-MISSING_WORDS = {"NA", "N/A", "#N/A", "<NA>", "nan", "NaN", "None", "null", "NULL"}
+# %% ../../nbs/7_tools/03_labels.ipynb #27db89ce
+# Words for a missing value, and a spreadsheet's errors.
+MISSING_WORDS = re.compile(r"#?n/?a|<na>|nan|none|null|#[a-z/0]+[!?]", re.IGNORECASE)
 
 
 def doubts(name: str, read_as: dict[str, str]) -> Iterator[str]:
@@ -231,7 +232,7 @@ def doubts(name: str, read_as: dict[str, str]) -> Iterator[str]:
         yield f"In {name}, labels of white space alone were read as empty. If they are tokens, save the table as Parquet."
     if apart := alike(levels, gist):
         yield f"In {name}, labels that look alike were kept apart: {apart}."
-    if words := sorted(MISSING_WORDS.intersection(levels)):
+    if words := sorted(filter(MISSING_WORDS.fullmatch, levels)):
         yield f"In {name}, {words[0]!r} was read as a label. If it means that there is none, leave the cell empty."
 
 # %% ../../nbs/7_tools/03_labels.ipynb #c53ba6d7
