@@ -1765,6 +1765,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                   'relcomp.toy.fast.all_queries': ('1_toy/fast.html#all_queries', 'relcomp/toy/fast.py'),
                                   'relcomp.toy.fast.answer_logits': ('1_toy/fast.html#answer_logits', 'relcomp/toy/fast.py'),
                                   'relcomp.toy.fast.chunks': ('1_toy/fast.html#chunks', 'relcomp/toy/fast.py'),
+                                  'relcomp.toy.fast.first_heads': ('1_toy/fast.html#first_heads', 'relcomp/toy/fast.py'),
                                   'relcomp.toy.fast.first_layer': ('1_toy/fast.html#first_layer', 'relcomp/toy/fast.py'),
                                   'relcomp.toy.fast.one_query': ('1_toy/fast.html#one_query', 'relcomp/toy/fast.py'),
                                   'relcomp.toy.fast.placed': ('1_toy/fast.html#placed', 'relcomp/toy/fast.py'),

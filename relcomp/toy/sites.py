@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from .fast import accuracy, answer_logits, chunks, first_layer, one_query, predict
+from .fast import accuracy, answer_logits, chunks, first_heads, first_layer, one_query, predict
 from .model import Recorder, Transformer
 from .task import Ints, Prompts
 
@@ -40,13 +40,17 @@ def places(prompts: Prompts, at: Place) -> tuple[Ints, Ints]:
 def collect(
     model: Transformer, prompts: Prompts, sites: Sequence[str], at: Place = "fact"
 ) -> dict[str, Vectors]:
-    """Layer 0's activations at the named sites, one row a place."""
+    """Layer 0's activations at the named sites, one row a place. For heads alone, only those heads run."""
+    heads = [head for head in model.layers[0].heads if f"{head.name}.z" in sites]
     rows, start = int(prompts.n_facts.sum()) if at == "fact" else len(prompts), 0
     widths = {site: model.shape.d_head if site.endswith(".z") else model.shape.d_model for site in sites}
     found = {site: np.empty((rows, width), np.float32) for site, width in widths.items()}
     for part in chunks(prompts):
         seen, (row, position) = Recorder(), places(part, at)
-        first_layer(model, one_query(part, model.device), seen)
+        if len(heads) == len(sites):
+            first_heads(model, heads, one_query(part, model.device), seen)
+        else:
+            first_layer(model, one_query(part, model.device), seen)
         for site in sites:
             found[site][start : start + len(row)] = seen[site][row, position].cpu().numpy()
         start += len(row)
