@@ -17,23 +17,31 @@ website:
       - { text: The finding, href: index.ipynb }
       - { text: Explore, href: explore.ipynb }
       - { text: Paper, href: paper/paper.ipynb }
-      - { text: Chapters, href: 1_toy/01_task.ipynb }
+      - { text: Chapters, href: 1_model/01_task.ipynb }
       - { text: Manual, href: guide/rebuild.ipynb }
+      - { text: Internals, href: pipeline/01_claims.ipynb }
   page-footer: By the relcomp contributors. An independent replication; the original's authors had no part in it. MIT licence.
   sidebar:
     - title: Chapters
       collapse-level: 1
       contents:
-        - { section: The toy, contents: 1_toy/*.ipynb }
-        - { section: The measures, contents: 2_measure/*.ipynb }
-        - { section: The circuit, contents: 3_circuit/*.ipynb }
-        - { section: Sparse autoencoders, contents: 4_sae/*.ipynb }
-        - { section: The replication, contents: 5_study/*.ipynb }
-        - { section: Beyond the paper, contents: 6_beyond/*.ipynb }
-        - { section: Tools, contents: 7_tools/*.ipynb }
-        - section: Runs
-          contents: [{ auto: 8_runs/*.ipynb }, contents.ipynb, profiles.ipynb, results.ipynb, rebuilding.ipynb]
-        - { section: Figures, contents: 9_report/*.ipynb }
+        - { section: The model, contents: 1_model/*.ipynb }
+        - { section: The circuit, contents: 2_circuit/*.ipynb }
+        - { section: Sparse autoencoders, contents: 3_sae/*.ipynb }
+        - { section: The replication, contents: 4_replication/*.ipynb }
+        - { section: Beyond the original, contents: 5_extensions/*.ipynb }
+    - title: Internals
+      collapse-level: 1
+      contents:
+        - { section: The pipeline, contents: pipeline/*.ipynb }
+        - { section: Fast SAE training, contents: sae_engine/*.ipynb }
+        - { section: Scoring an SAE, contents: scoring/*.ipynb }
+        - { section: Factorising activations, contents: factorize/*.ipynb }
+        - { section: Auditing other models, contents: auditing/*.ipynb }
+        - { section: File formats, contents: formats/*.ipynb }
+        - { section: Runs, contents: runs/*.ipynb }
+        - { section: Figures and prose, contents: report/*.ipynb }
+        - { section: Commands, contents: commands/*.ipynb }
     - title: Manual
       contents:
         - guide/rebuild.ipynb

@@ -37,7 +37,7 @@ def contents(folder):
 @pytest.fixture
 def main(monkeypatch, capsys):
     """The command line in this process, which spares importing torch again: (status, output, errors)."""
-    from relcomp.cli import main
+    from relcomp.commands.cli import main
 
     def run(*args):
         monkeypatch.setattr(sys, "argv", ["relcomp", *map(str, args)])

@@ -13,7 +13,7 @@ import numpy as np
 import typer
 
 import relcomp
-from relcomp.cli import app, main
+from relcomp.commands.cli import app, main
 
 PROFILES = "smoke", "quick", "paper", "original", "long", "recipes", "seeds", "cause", "recover", "lm"
 SHIPPED = "paper", "long", "recipes", "seeds", "cause", "recover", "lm"

@@ -12,10 +12,10 @@ import torch
 from scipy import sparse
 
 import relcomp
-from relcomp.measure.planted import CASES, plant
-from relcomp.report.audit import summary
+from relcomp.auditing.calibration import CASES, plant
+from relcomp.auditing.html_report import summary
+from relcomp.auditing.labels import read_labels
 from relcomp.tools import latents
-from relcomp.tools.labels import read_labels
 
 WHO, HOW = np.array(["NA", "007", "7", "=1+1", "<b>Zoë</b>"]), np.array(["lives in", "works, too", "null"])
 draw = np.random.default_rng(0)
@@ -148,7 +148,7 @@ def test_without_an_sae_it_trains_one(folder, main, monkeypatch):
 
 
 def test_each_mistake_gets_one_line(folder, refused):
-    from relcomp.sae.model import SAE
+    from relcomp.sae.batchtopk import SAE
 
     np.save("short.npy", X[:-1])
     np.save("nan.npy", np.where(np.arange(600)[:, None] == 7, np.nan, X))
@@ -348,8 +348,8 @@ def test_nothing_of_the_users_is_replaced(folder, main, refused):
 
 
 def test_too_many_codes_are_refused_before_the_probes(monkeypatch):
-    monkeypatch.setattr("relcomp.tools.inputs.MOST_FIRINGS", 1_000)
-    monkeypatch.setattr("relcomp.tools.audit.probe", None)
+    monkeypatch.setattr("relcomp.auditing.arrays.MOST_FIRINGS", 1_000)
+    monkeypatch.setattr("relcomp.auditing.audit.probe", None)
     for given in (
         {"codes": CODES},
         {"codes": sparse.csr_array(CODES)},

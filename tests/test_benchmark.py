@@ -8,15 +8,15 @@ import torch
 from conftest import ROOT
 
 import relcomp
-from relcomp.beyond.scorecard import as_row
-from relcomp.sae.model import SAE
+from relcomp.sae.batchtopk import SAE
+from relcomp.scoring.scorecard import as_row
 
 FINISHED = ROOT / "tests/data/released/finished"
 FILE = FINISHED / "saes/resid_post-w16-k2-s0.safetensors"
 
 
 def test_an_exported_sae_gets_its_shipped_scores(tmp_path, main, monkeypatch):
-    monkeypatch.setattr("relcomp.handover.score.ours", lambda *_: [])  # the same work again
+    monkeypatch.setattr("relcomp.commands.score.ours", lambda *_: [])  # the same work again
     relcomp.convert("saes", tmp_path / "saes")
     entry = tmp_path / "saes/address_head-w2048-k8-s0"
     status, printed, _ = main("score", "--sae", entry, "--site", "address_head", "--json")
@@ -83,7 +83,7 @@ def test_the_text_warns_first_and_shows_the_original_only_beside_its_task(main):
 
 
 def test_an_entry_that_cant_be_scored_is_refused_before_the_work(refused, monkeypatch):
-    monkeypatch.setattr("relcomp.handover.score.exam_at", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr("relcomp.commands.score.exam_at", lambda *_: pytest.fail("the work began"))
     head = relcomp.reference().path / "saes/address_head-w2048-k8-s0.safetensors"
     refused(
         "takes 128 dimensions, and the activations have 256", "score", "--sae", head, "--site", "resid_post"

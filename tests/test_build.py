@@ -63,7 +63,7 @@ def test_a_tables_numbers_are_shortened_and_keep_their_size(staged):
 def test_the_recomputed_copy_is_what_every_call_reads(tmp_path, changed):
     for track in ("paper", "authors"):
         shutil.copytree(changed.path, tmp_path / "shelf" / track)
-    code = "from relcomp.results import *; print({Shelf()(f'{at}additivity').fve[0].item() for at in ('', 'paper/', 'authors/')}, *tracks())"
+    code = "from relcomp.commands.results import *; print({Shelf()(f'{at}additivity').fve[0].item() for at in ('', 'paper/', 'authors/')}, *tracks())"
     environment = os.environ | {"RELCOMP_REFERENCE": str(tmp_path / "shelf")}
     assert (
         subprocess.check_output([sys.executable, "-c", code], env=environment) == b"{0.4321} authors paper\n"
@@ -93,7 +93,7 @@ def test_only_a_run_of_a_track_can_be_rendered(tmp_path, capsys):
 
 def test_names_and_notebooks_are_linked(staged):
     prose = "`relcomp.audit`, `fit_additive`, `sample`, `verify`, [`fit_additive`](01_new.ipynb#x), [old](02_new.ipynb)"
-    page = staged(prose, "from relcomp.toy.task import sample")
+    page = staged(prose, "from relcomp.model.task import sample")
     assert (
         "[`relcomp.audit`](/api.html#audit), [`fit_additive`](/2_measure/additive.html#fit_additive)" in page
     )
@@ -110,13 +110,13 @@ def test_directives_decide_what_is_shown(staged):
 
 
 def test_a_figure_links_to_its_chapter_however_it_was_asked_for(staged):
-    imports = "from relcomp.circuit.address import additivity_table as table\nfrom relcomp.results import on_track, show"
+    imports = "from relcomp.circuit.additive_address import additivity_table as table\nfrom relcomp.commands.results import on_track, show"
     page = staged("", imports, "show(table)", 'on_track(table, "paper")', 'show("table-additivity")')
     assert page.count("/3_circuit/02_address.ipynb)") == 3 and "on_track(" not in page
 
 
 def test_an_exhibit_is_known_by_its_fields(staged):
-    own = "import pandas as pd, types\nfrom relcomp.report.exhibit import Exhibit\nreal = Exhibit(None, 'Cap' + 'tion.', table=pd.DataFrame({'a': [1]}))"
+    own = "import pandas as pd, types\nfrom relcomp.report.charts import Exhibit\nreal = Exhibit(None, 'Cap' + 'tion.', table=pd.DataFrame({'a': [1]}))"
     assert "::: caption\nCaption." in staged("", own, "types.SimpleNamespace(**vars(real), text=real.text)")
     assert "::: caption" not in staged("", own, "types.SimpleNamespace(caption=real.caption)", "Exhibit")
 
@@ -147,7 +147,7 @@ def test_an_error_in_a_cell_or_in_its_display_fails_the_page(staged, code):
 @pytest.mark.skipif(not shutil.which("quarto"), reason="needs Quarto on PATH, as under `make test`")
 @pytest.mark.parametrize("command", ["nbdev_prepare", "nbdev_docs", "nbdev_preview --no_browser"])
 def test_nbdevs_own_commands_do_no_harm(command, tmp_path):
-    kept = ["README.md", "settings.ini", "nbs/_quarto.yml", "nbs/9_report/02_prose.ipynb"]
+    kept = ["README.md", "settings.ini", "nbs/_quarto.yml", "nbs/report/02_prose.ipynb"]
     for name in [*kept, "_site/index.html"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / (name if name in kept else "README.md"), tmp_path / name)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from relcomp.measure.planted import calibrate
+from relcomp.auditing.calibration import calibrate
 
 
 def test_few_verdicts_are_wrong_and_ample_data_get_one():

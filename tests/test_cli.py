@@ -10,12 +10,12 @@ import pytest
 from conftest import cli, contents
 
 import relcomp
-from relcomp.reproducing import requested
-from relcomp.study.settings import override
+from relcomp.commands.reproduce import requested
+from relcomp.pipeline.settings import override
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, relcomp.cli; print(sorted({'torch', 'pandas', 'altair', 'numpy'} & set(sys.modules)))"
+    code = "import sys, relcomp.commands.cli; print(sorted({'torch', 'pandas', 'altair', 'numpy'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
     assert "reproduce" in cli("--help").stdout
 
@@ -95,7 +95,7 @@ def test_claims_shows_every_track_and_its_json_only_the_default(tiny, tmp_path, 
         relcomp.reference().path, tmp_path / "paper", ignore=shutil.ignore_patterns("*.safetensors")
     )
     shutil.copytree(tiny, tmp_path / "authors")
-    monkeypatch.setattr("relcomp.results.REFERENCE", tmp_path)
+    monkeypatch.setattr("relcomp.commands.results.REFERENCE", tmp_path)
 
     lines = main("claims")[1].splitlines()
     assert lines[0].startswith("WARNING for authors")

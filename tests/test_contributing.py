@@ -13,11 +13,11 @@ USE_IT = """
 import json, pathlib
 from nbdev.export import nb_export
 
-for notebook in ("nbs/6_beyond/14_slots.ipynb", "nbs/contents.ipynb"):
+for notebook in ("nbs/6_beyond/14_slots.ipynb", "nbs/report/03_registry.ipynb"):
     nb_export(notebook)
 
 import relcomp
-from relcomp.profiles import experiment_named
+from relcomp.commands.reproduce import experiment_named
 
 assert pathlib.Path(relcomp.__file__).parent.parent == pathlib.Path.cwd()
 for cell in json.loads(pathlib.Path("nbs/6_beyond/14_slots.ipynb").read_bytes())["cells"]:
@@ -38,10 +38,10 @@ def test_an_experiment_takes_one_notebook_and_one_line(tmp_path):
     shutil.copy(ROOT / "settings.ini", tmp_path)
     (tmp_path / "nbs/6_beyond").mkdir(parents=True)
     write_nb(new_nb([mk_cell(cell) for cell in cells]), tmp_path / "nbs/6_beyond/14_slots.ipynb")
-    contents = json.loads((ROOT / "nbs/contents.ipynb").read_bytes())
+    contents = json.loads((ROOT / "nbs/report/03_registry.ipynb").read_bytes())
     (listing,) = (cell["source"] for cell in contents["cells"] if "}\n" in cell["source"])
     listing.insert(listing.index("}\n"), line + "\n")
-    (tmp_path / "nbs/contents.ipynb").write_text(json.dumps(contents))
+    (tmp_path / "nbs/report/03_registry.ipynb").write_text(json.dumps(contents))
 
     subprocess.run([sys.executable, "-c", USE_IT], cwd=tmp_path, check=True)
     assert b"accuracy" in (tmp_path / "figures/slots.svg").read_bytes()

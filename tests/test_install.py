@@ -49,7 +49,7 @@ def test_an_install_runs_outside_the_checkout(how, tmp_path):
     assert run("-c", "import relcomp; print(relcomp.open_run().path)").startswith(str(target))
     command = target / "bin/relcomp"
     assert "holds" in run(command, "claims")
-    assert (target / "relcomp/report/audit.html").is_file()
+    assert (target / "relcomp/auditing/audit.html").is_file()
     if how == "git":  # the same code as the wheel's, so only its data files were in doubt
         return
     run(command, "reproduce", "--config", TINY, "--out", "run", "--jobs", 1)

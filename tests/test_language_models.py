@@ -10,10 +10,9 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 import relcomp
-from relcomp.beyond.english import CITIES, NAMES, VERBS, WORDINGS
-from relcomp.beyond.reader import Reader
-from relcomp.tools.causal import random_model
-from relcomp.toy.task import stream
+from relcomp.auditing.hf_models import random_model
+from relcomp.extensions.language_model import CITIES, NAMES, VERBS, WORDINGS, Reader
+from relcomp.model.task import stream
 
 WORDS = [
     "<pad>",
@@ -116,8 +115,8 @@ def test_each_architecture_against_its_own_forward_pass(kind, tmp_path):
 
 
 def test_the_command_writes_what_the_audit_reads(gpt, tmp_path, main):
-    from relcomp.tools.labels import read_labels
-    from relcomp.tools.layers import open_capture
+    from relcomp.auditing.labels import read_labels
+    from relcomp.auditing.layers import open_capture
 
     table = tmp_path / "texts.csv"
     table.write_text(

@@ -14,8 +14,8 @@ from playwright.sync_api import expect
 from scipy import sparse
 
 import relcomp
-from relcomp.results import tracks
-from relcomp.toy.task import Task, sample, stream
+from relcomp.commands.results import tracks
+from relcomp.model.task import Task, sample, stream
 from web.live import describe, sae_file, wrong_without_strongest
 
 LEADING, OTHER = tracks()

@@ -10,9 +10,9 @@ import pytest
 from conftest import ROOT
 
 import relcomp
-import relcomp.reproducing
-from relcomp.study.settings import Counts
-from relcomp.tools.causal import random_model
+import relcomp.commands.reproduce
+from relcomp.auditing.hf_models import random_model
+from relcomp.pipeline.settings import Counts
 
 # The contributor's guide has test_contributing.py.
 GUIDES = "rebuild", "change", "audit", "bridges", "benchmark"
@@ -42,8 +42,10 @@ def cut_short(patch):
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     cluster = dask_jobqueue.SLURMCluster
-    patch.setattr(relcomp.reproducing, "executor", stop)
-    patch.setattr("relcomp.beyond.language.check_model", lambda name: None)  # the tests download nothing
+    patch.setattr(relcomp.commands.reproduce, "executor", stop)
+    patch.setattr(
+        "relcomp.extensions.language_model.check_model", lambda name: None
+    )  # the tests download nothing
     patch.setattr(cluster, "scale", lambda self, n=None, jobs=0: script(self, jobs) if jobs else None)
     patch.setattr(
         dask_jobqueue, "SLURMCluster", lambda **options: cluster(**options, scheduler_options=local)
@@ -65,9 +67,9 @@ def stand_in(folder):
 def test_examples_run(page, tmp_path, monkeypatch, main):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "tests/data/hooked_transformer.pt", "theirs.pt")
-    monkeypatch.setattr("relcomp.tools.latents.STEPS", 200)
+    monkeypatch.setattr("relcomp.auditing.latents.STEPS", 200)
     if "benchmark" in page:  # test_benchmark.py scores at full size
-        monkeypatch.setattr("relcomp.handover.score.Counts", lambda **_: Counts(validation=200, test=100))
+        monkeypatch.setattr("relcomp.commands.score.Counts", lambda **_: Counts(validation=200, test=100))
     names, found = {}, blocks(page)
     assert found
     for language, marks, body in found:

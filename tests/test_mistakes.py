@@ -17,7 +17,7 @@ from conftest import ROOT, TINY, contents
 from test_language_models import save_model
 
 import relcomp
-from relcomp.cli import app
+from relcomp.commands.cli import app
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -99,8 +99,8 @@ def home(inputs, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     for work in (
         "relcomp.runs.runner.Crew.work",
-        "relcomp.timing.time_steps",
-        "relcomp.handover.score.exam_at",
+        "relcomp.commands.speed.time_steps",
+        "relcomp.commands.score.exam_at",
     ):
         monkeypatch.setattr(work, lambda *_: pytest.fail("the work began"))
     return Path.cwd()
@@ -128,7 +128,7 @@ def wrong(kind, name, monkeypatch, request):
         case "unwritable":
             Path("locked").mkdir(mode=0o555)
             if os.access("locked", os.W_OK):  # as it is for root
-                monkeypatch.setattr("relcomp.outputs.TemporaryFile", deny)
+                monkeypatch.setattr("relcomp.runs.files.TemporaryFile", deny)
             return "locked/new"
         case "an unknown protocol":
             request.addfinalizer((own := socket.create_server(("127.0.0.1", 0))).close)
@@ -189,5 +189,5 @@ def test_a_folder_of_the_users_is_not_written_over(command, home, main):
 
 
 def test_running_out_of_memory_gets_one_line(refused, monkeypatch):
-    monkeypatch.setattr("relcomp.results.as_json", lambda _: np.empty(2**60, np.uint8))
+    monkeypatch.setattr("relcomp.commands.results.as_json", lambda _: np.empty(2**60, np.uint8))
     refused("not enough memory. Unable to allocate", "claims", "--json")

@@ -8,9 +8,9 @@ import torch
 from conftest import TINY, contents, tables
 
 import relcomp
-from relcomp.modes import one_thread
-from relcomp.toy.training import Trainer
-from relcomp.verifying import recorded_settings
+from relcomp.commands.verify import recorded_settings
+from relcomp.model.training import TransformerTrainer
+from relcomp.runs.torch_state import one_thread
 
 rng = np.random.default_rng(0)
 A, B = rng.integers(4, size=(2, 800))
@@ -68,7 +68,7 @@ def test_a_run_ignores_torchs_modes(tiny, tmp_path):
 
 def test_the_guard_itself_changes_no_training(tiny):
     s = recorded_settings(relcomp.open_run(tiny))
-    trainer = Trainer(s.task, s.model, s.training)
+    trainer = TransformerTrainer(s.task, s.model, s.training)
     with one_thread():
         trainer.advance(s.training.steps)
     assert weights(trainer.kept()) == weights(relcomp.open_model(tiny))

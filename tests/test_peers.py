@@ -10,13 +10,12 @@ from conftest import ROOT, TINY
 from torch.testing import assert_close
 
 import relcomp
-from relcomp.sae.model import SAE
-from relcomp.sae.plain import PlainStep, State, auxiliary_loss
-from relcomp.tools.accounting import load_pickle
-from relcomp.tools.bench import time_steps
-from relcomp.tools.lens import ALLOWED, read_checkpoint
-from relcomp.toy.model import Recorder
-from relcomp.toy.task import sample, stream
+from relcomp.commands.speed import time_steps
+from relcomp.formats.encoder import load_pickle
+from relcomp.formats.transformer_lens import ALLOWED, read_checkpoint
+from relcomp.model.task import sample, stream
+from relcomp.model.transformer import Recorder
+from relcomp.sae.batchtopk import SAE, PlainStep, State, auxiliary_loss
 
 LEGACY = ROOT / "tests/data/hooked_transformer.pt"  # see the README beside it
 COMPILED = ROOT / "tests/data/hooked_compiled.pt"
@@ -156,7 +155,7 @@ def test_the_plain_step_has_saelens_loss_and_gradients(auxiliary):
     state.sae.b_dec.data.normal_(std=0.1), state.sae.b_enc.data.normal_(std=0.1), state.silent.fill_(1_000)
     PlainStep(state, 2, auxiliary * 0.5, dead_after=500).backward(x)
     dead, pre = state.silent >= 500, state.sae.pre(x)
-    error = (x - state.sae.decode(relcomp.sae.model.batch_top_k(pre, 2))).detach()
+    error = (x - state.sae.decode(relcomp.sae.batchtopk.batch_top_k(pre, 2))).detach()
     factor = len(x) / (error - error.mean(0)).square().sum().item()
 
     theirs = BatchTopKTrainingSAE(

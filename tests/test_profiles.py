@@ -9,11 +9,11 @@ import pytest
 import torch
 
 import relcomp
-from relcomp.beyond.english import CITIES, NAMES, VERBS, WORDINGS
-from relcomp.contents import PROFILE_NAMES
-from relcomp.profiles import experiment_named
-from relcomp.report.catalogue import CATALOGUE
-from relcomp.results import shipped
+from relcomp.commands.figures import CATALOGUE
+from relcomp.commands.reproduce import experiment_named
+from relcomp.commands.results import shipped
+from relcomp.extensions.language_model import CITIES, NAMES, VERBS, WORDINGS
+from relcomp.report.registry import PROFILE_NAMES
 
 # Profiles that differ only in their default values are one experiment, and run once.
 KINDS = {(e.plan, type(e.settings)): e for e in map(experiment_named, PROFILE_NAMES)}

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from relcomp.measure.additive import fit_additive
-from relcomp.measure.features import best_f1
-from relcomp.sae.kernels import ENTRY, top_k
-from relcomp.toy.task import Task, sample, stream
+from relcomp.circuit.linear_fits import fit_additive
+from relcomp.model.task import Task, sample, stream
+from relcomp.sae.latent_scores import best_f1
+from relcomp.sae_engine.kernels import ENTRY, top_k
 
 seeds = st.integers(0, 2**32 - 1)
 

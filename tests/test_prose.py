@@ -6,13 +6,13 @@ import re
 from conftest import ROOT
 
 import relcomp
-from relcomp.beyond.contenders import ARCHITECTURES
-from relcomp.beyond.phases import LEARNED
-from relcomp.beyond.rule import tested as on_fresh_settings
-from relcomp.beyond.softmax import SURVIVES, accuracies, shares
+from relcomp.commands.results import REFERENCE, Shelf
+from relcomp.extensions.attention_scores import SURVIVES, accuracies, shares
+from relcomp.extensions.when_pairs_win import LEARNED
+from relcomp.extensions.when_pairs_win import tested as on_fresh_settings
+from relcomp.replication.authors_saes import ranking
 from relcomp.report.prose import span
-from relcomp.results import REFERENCE, Shelf
-from relcomp.study.stand_in import ranking
+from relcomp.scoring.saelens_training import ARCHITECTURES
 
 t = Shelf()
 headline = relcomp.show("headline", relcomp.reference("authors"))

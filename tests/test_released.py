@@ -8,7 +8,7 @@ from conftest import ROOT
 from surface import SHIPPED, leaves, surface
 
 import relcomp
-from relcomp.verifying import rehearse
+from relcomp.commands.verify import rehearse
 
 RELEASED = ROOT / "tests/data/released"
 

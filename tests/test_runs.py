@@ -23,9 +23,8 @@ from conftest import TINY, contents, tables
 import relcomp
 from relcomp.runs.executors import Inline, executor
 from relcomp.runs.folder import Record, Run
-from relcomp.runs.keeping import check_folder, writing
-from relcomp.runs.rehearsal import stray_files
-from relcomp.runs.runner import Crew, Runner
+from relcomp.runs.recompute import stray_files
+from relcomp.runs.runner import Crew, Runner, check_folder, writing
 from relcomp.runs.stages import Paused, Result, Stage
 from relcomp.study import replication
 
@@ -283,8 +282,8 @@ def test_a_damaged_folder_is_refused_and_left_alone(name, folder, refused):
 
 
 def test_scoring_never_holds_rows_by_latents():
-    from relcomp.measure.features import best_f1, choose_detectors
-    from relcomp.sae.model import SAE, sparse_codes
+    from relcomp.sae.batchtopk import SAE, sparse_codes
+    from relcomp.sae.latent_scores import best_f1, choose_detectors
 
     rng, sae = np.random.default_rng(0), SAE(8, 4_096).requires_grad_(False)
     sae.threshold.fill_(2.9)

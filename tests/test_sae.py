@@ -17,11 +17,11 @@ from numba.core import caching
 from scipy import sparse
 
 import relcomp
-from relcomp.handover.saes import as_jumprelu
-from relcomp.sae.codes import codes_of
-from relcomp.sae.lanes import kernel
-from relcomp.sae.screen import VNNI
-from relcomp.sae.trainer import SAERecipe, Trainer, without_denormals
+from relcomp.commands.convert import as_jumprelu
+from relcomp.sae_engine.int8_screen import VNNI
+from relcomp.sae_engine.simd import kernel
+from relcomp.sae_engine.step import codes_of
+from relcomp.sae_engine.trainer import SAERecipe, SAETrainer, without_denormals
 
 X = np.random.default_rng(0).integers(-9, 10, size=(40, 6)).astype(np.float32)
 
@@ -114,7 +114,7 @@ def test_a_kernel_compiles_with_nowhere_to_keep_its_code(monkeypatch):
 @pytest.fixture
 def gated(monkeypatch):
     """An architecture with a layer and a rule of its own."""
-    monkeypatch.setattr("relcomp.sae.model.ARCHITECTURES", {})
+    monkeypatch.setattr("relcomp.sae.batchtopk.ARCHITECTURES", {})
 
     class Gated(relcomp.SAE):
         architecture = "Gated"
@@ -137,10 +137,10 @@ def gated(monkeypatch):
 
 def test_an_architecture_with_its_own_layer_resumes_and_keeps_its_rule(gated):
     settings = X, 32, 2, SAERecipe(steps=20, warmup=0, batch=16, architecture="Gated")
-    whole, first = Trainer(*settings), Trainer(*settings)
+    whole, first = SAETrainer(*settings), SAETrainer(*settings)
     whole.advance(20)
     first.advance(7)
-    second = Trainer(*settings, saved=first.save())
+    second = SAETrainer(*settings, saved=first.save())
     second.advance(20)
     assert second.save() == whole.save() and (whole.sae().gain.weight != 1).any()
     read = relcomp.SAE.from_bytes(whole.sae().to_bytes())
@@ -198,7 +198,7 @@ def test_an_architecture_takes_one_notebook_and_one_line(tmp_path):
     (folder := tmp_path / "nbs/4_sae").mkdir(parents=True)
     cells = ["#| default_exp sae.nested", f"#| export\n{definition}"]
     write_nb(new_nb([mk_cell(cell) for cell in cells]), folder / "09_nested.ipynb")
-    model = read_nb(ROOT / "nbs/4_sae/01_model.ipynb")
+    model = read_nb(ROOT / "nbs/3_sae/10_batchtopk.ipynb")
     for cell in model.cells:
         cell.source = re.sub(r"^MODULES: .*", line, cell.source, flags=re.MULTILINE)
     write_nb(model, folder / "01_model.ipynb")

@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 import relcomp
-from relcomp.tools.encoders import open_sae
-from relcomp.tools.saelens import HARMLESS, Config
+from relcomp.formats.open_sae import open_sae
+from relcomp.formats.saelens import HARMLESS, Config
 
 SAVED = ROOT / "tests/data/saes"  # see the README above it
 EXPECTED = load_file(SAVED / "expected.safetensors")

@@ -15,9 +15,9 @@ from nbdev.doclinks import nbglob
 from playwright.sync_api import expect
 
 import relcomp
-from relcomp.report.catalogue import CATALOGUE
-from relcomp.report.exhibit import draw
-from relcomp.results import tracks
+from relcomp.commands.figures import CATALOGUE
+from relcomp.commands.results import tracks
+from relcomp.report.charts import draw
 from web.display import live
 from web.pages import address
 
@@ -296,7 +296,7 @@ EXTREMES = f"""async (png) => {{ {COLOURS}
 @pytest.mark.parametrize("theme", ["light", "dark"])
 def test_words_tables_and_charts_stand_out_from_the_page(theme, visit):
     visit("about:blank").emulate_media(color_scheme=theme)
-    for name in ("index.html", "5_study/ledger.html", "cli.html", "4_sae/plain.html"):
+    for name in ("index.html", "5_study/ledger.html", "commands/10_cli.html", "4_sae/plain.html"):
         page = visit(name)
         assert page.evaluate(FAINT_TEXT)[:5] == [], name
     chart = page.evaluate(EXTREMES, b64encode(page.locator(".chart svg").first.screenshot()).decode())

@@ -8,12 +8,11 @@ import pytest
 from conftest import ROOT, TINY, tables
 
 import relcomp
-from relcomp.outputs import digest
+from relcomp.commands.verify import rehearse
 from relcomp.runs import replay
-from relcomp.runs.copies import thin
+from relcomp.runs.files import digest
 from relcomp.runs.folder import Run, part_file, to_csv
-from relcomp.runs.rehearsal import stored_part
-from relcomp.verifying import rehearse
+from relcomp.runs.recompute import stored_part, thin
 
 ADDRESS, RESID = "saes/address_head-w16-k2-s0.safetensors", "saes/resid_post-w16-k2-s0.safetensors"
 COMPUTED = {}
@@ -146,7 +145,7 @@ def test_a_run_that_diverged(tmp_path, monkeypatch):
     def diverge(*_, **__):
         raise FloatingPointError("the loss turned NaN")
 
-    monkeypatch.setattr("relcomp.toy.training.Trainer.advance", diverge)
+    monkeypatch.setattr("relcomp.model.training.TransformerTrainer.advance", diverge)
     found = relcomp.verify(relcomp.reproduce(tmp_path, config=TINY))
     assert not found.ok and found.summary.endswith("nothing to check: transformer-seed0.")
 
@@ -179,7 +178,7 @@ def test_a_thin_copy_says_what_it_lacks_and_its_fresh_copy_verifies(tiny, tmp_pa
 
 def test_all_also_uses_a_shipped_runs_weights(tiny, tmp_path, main, monkeypatch):
     thin(tiny, tmp_path / "shipped/paper", ["model.safetensors"])
-    monkeypatch.setattr("relcomp.results.REFERENCE", tmp_path / "shipped")
+    monkeypatch.setattr("relcomp.commands.results.REFERENCE", tmp_path / "shipped")
     command = "verify", "--run", thin(tiny, tmp_path / "saes", ["saes/*"]).path, "--jobs", 1
     status, out, _ = main(*command)
     assert status == 1 and "which --all allows" in out

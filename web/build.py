@@ -13,8 +13,8 @@ import altair as alt
 import vl_convert
 from nbdev.doclinks import nbglob
 
+from relcomp.commands.results import tracks
 from relcomp.report.prose import OWN_RUN
-from relcomp.results import tracks
 from web.pages import render, staged
 
 STAGE = Path("_build/site")
@@ -71,5 +71,5 @@ if __name__ == "__main__":
         watch()
     elif sys.argv[1:]:
         render(Path(sys.argv[1]), STAGE)
-    elif failed := run(list(saved()), "web.pages", "relcomp.report.catalogue"):
+    elif failed := run(list(saved()), "web.pages", "relcomp.commands.figures"):
         sys.exit(failed)

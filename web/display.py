@@ -13,8 +13,8 @@ import vl_convert
 from execnb.shell import CaptureShell
 from fastcore.basics import AttrDict
 
-from relcomp.report.exhibit import THEME, Exhibit, markdown
-from relcomp.results import TRACKS
+from relcomp.commands.results import TRACKS
+from relcomp.report.charts import THEME, Exhibit, markdown
 
 TEXT_WIDTH, POINTS_A_PIXEL = 468, 0.74  # of the PDF
 
@@ -81,7 +81,7 @@ def chapter_of(shown: Exhibit) -> str:
     """The notebook that declares an exhibit. One that was asked for by its function, and not by name, doesn't say."""
     if shown.chapter or not shown.name:
         return shown.chapter
-    from relcomp.report.catalogue import CATALOGUE  # which imports every chapter
+    from relcomp.commands.figures import CATALOGUE  # which imports every chapter
 
     names = [shown.name, *(shown.name.removesuffix(f"-{track}") for track in TRACKS)]
     return next((CATALOGUE[name].chapter for name in names if name in CATALOGUE), "")

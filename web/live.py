@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from relcomp.measure.features import best_f1, fires
-from relcomp.measure.probes import one_hot
-from relcomp.results import reference, tracks
+from relcomp.circuit.linear_fits import one_hot
+from relcomp.commands.results import reference, tracks
+from relcomp.model.activations import collect, places
+from relcomp.model.task import Ints, Prompts
+from relcomp.model.transformer import Transformer
+from relcomp.pipeline.data import MODEL, prompts, site_name
+from relcomp.pipeline.replication import sae_name
+from relcomp.pipeline.sae_stages import CLEAN, spliced_accuracy
 from relcomp.runs.folder import Run
-from relcomp.sae.model import SAE, reconstruct, sparse_codes
-from relcomp.study.fitting import CLEAN
-from relcomp.study.model import MODEL, prompts, site_name
-from relcomp.study.replication import sae_name
-from relcomp.study.scoring import spliced_accuracy
-from relcomp.toy.model import Transformer
-from relcomp.toy.sites import collect, places
-from relcomp.toy.task import Ints, Prompts
+from relcomp.sae.batchtopk import SAE, reconstruct, sparse_codes
+from relcomp.sae.latent_scores import best_f1, fires
 
 USUALLY = 0.5  # a latent fires "for" a label if it fires on at least this share of the label's facts
 TRIALS = 1_000  # prompts in which a latent is switched off
