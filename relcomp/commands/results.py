@@ -29,7 +29,7 @@ REFERENCE = Path(os.environ.get("RELCOMP_REFERENCE") or str(files("relcomp") / "
 # %% ../../nbs/commands/01_results.ipynb #eb1c4246
 def open_run(run: Run | PathLike | None = None) -> Run:
     """Open a run folder. The default is the folder in the environment variable `RELCOMP_RUN`, or else the reference run."""
-    return run if isinstance(run, Run) else Run(run or os.environ.get("RELCOMP_RUN") or REFERENCE / "paper")
+    return run if isinstance(run, Run) else Run(run or os.environ.get("RELCOMP_RUN") or REFERENCE / "authors")
 
 # %% ../../nbs/commands/01_results.ipynb #8cc14498
 def shipped() -> list[str]:
@@ -37,7 +37,7 @@ def shipped() -> list[str]:
     return sorted(path.parent.name for path in REFERENCE.glob("*/run.json"))
 
 # %% ../../nbs/commands/01_results.ipynb #51576cff
-def reference(profile: str = "paper") -> Run:
+def reference(profile: str = "authors") -> Run:
     """The shipped run of a profile, such as `paper`, `seeds` or `cause`."""
     if profile not in shipped():
         raise ValueError(f"no reference run of {profile!r} ships; there are {', '.join(shipped())}")
