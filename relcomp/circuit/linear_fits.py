@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Labels', 'Floats', 'Rows', 'BLOCK', 'CACHED', 'SHRINKAGE', 'one_hot', 'class_means', 'Probe', 'discriminant',
-           'scatter', 'total_scatter', 'fit_probes', 'fit_probe', 'agreement', 'AdditiveFit', 'fit_additive', 'cells',
-           'held_out', 'additivity']
+           'scatter', 'total_scatter', 'fit_probes', 'fit_probe', 'unexplained_variance', 'agreement', 'AdditiveFit',
+           'fit_additive', 'cells', 'held_out', 'additivity']
 
 # %% ../../nbs/2_circuit/05_linear_fits.ipynb #3377cdim
 from collections.abc import Sequence
@@ -112,6 +112,21 @@ def fit_probes(x: Rows, variables: Sequence[Labels]) -> list[Probe]:
 # %% ../../nbs/2_circuit/05_linear_fits.ipynb #4033632e
 def fit_probe(x: Rows, labels: Labels) -> Probe:
     return fit_probes(x, [labels])[0]
+
+# %% ../../nbs/2_circuit/05_linear_fits.ipynb #b84e78ea
+def unexplained_variance(x: Floats, reconstruction: Floats) -> float:
+    """The fraction of the variance of `x`, about its mean, that `reconstruction` leaves. NaN if `x` doesn't vary."""
+    if x.shape != reconstruction.shape:
+        raise ValueError(f"the vectors have shape {x.shape}, and their reconstruction {reconstruction.shape}")
+    if (x == x[:1]).all():
+        return np.nan
+    mean = x.mean(0, dtype=np.float64)
+    missed = total = 0.0
+    for start in range(0, len(x), BLOCK):
+        rows = x[start : start + BLOCK].astype(np.float64)
+        missed += np.square(rows - reconstruction[start : start + BLOCK]).sum()
+        total += np.square(rows - mean).sum()
+    return float(missed / total)
 
 # %% ../../nbs/2_circuit/05_linear_fits.ipynb #2806329a
 def agreement(actual: Floats, table: Floats, index: Labels | None = None) -> dict[str, float]:
