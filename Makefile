@@ -80,7 +80,6 @@ render: pages
 
 figures: pages
 	$(RECOMPUTED) "$(BIN)/relcomp" figures --out _build/figures > /dev/null
-	test ! -d "$(SHELF)/authors" || $(RECOMPUTED) "$(BIN)/relcomp" figures --run "$(SHELF)/authors" --out _build/figures/authors > /dev/null
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -14,25 +14,22 @@ from playwright.sync_api import expect
 from scipy import sparse
 
 import relcomp
-from relcomp.commands.results import tracks
 from relcomp.model.task import Task, sample, stream
-from web.live import describe, sae_file, wrong_without_strongest
+from web.live import describe, wrong_without_strongest
 
-LEADING, OTHER = tracks()
 EXAMPLE = [(21, 1, 0), (21, 9, 1), (38, 1, 2), (38, 9, 3)]  # the numbers that words.js gives the example
 
 
 @cache
-def in_torch(track):
-    """A track's model, its SAE, and the site that the SAE reads."""
-    run = relcomp.reference(track)
-    sae = relcomp.SAE.from_bytes(run.read(sae_file(run)))
-    return relcomp.open_model(run), sae, f"0.{run.table('chosen').address_head[0]}.z"
+def in_torch():
+    """The reference model, its SAE, and the site that the SAE reads."""
+    site = f"0.{relcomp.reference().table('chosen').address_head[0]}.z"
+    return relcomp.open_model(), relcomp.open_sae("address_head"), site
 
 
-def torch_run(track, tokens, sources=None, splice=False, off=()):
+def torch_run(tokens, sources=None, splice=False, off=()):
     """The last logits and each fact's code. `off` holds (fact, latent)."""
-    model, sae, site = in_torch(track)
+    model, sae, site = in_torch()
     codes = []
 
     def hook(name, z):
@@ -53,8 +50,8 @@ def rows_of(prompts):
     return [tokens[: end + 1].tolist() for tokens, end in zip(prompts.tokens, prompts.end, strict=True)]
 
 
-def notes_of(track):
-    return json.loads((SITE / f"assets/live/{track}-notes.json").read_bytes())
+def notes_of():
+    return json.loads((SITE / "assets/live/notes.json").read_bytes())
 
 
 def test_planted_latents_are_described_as_what_they_are():
@@ -82,23 +79,18 @@ def test_planted_latents_are_described_as_what_they_are():
 
 
 def test_the_share_of_wrong_answers_is_that_of_one_prompt_at_a_time():
-    model, sae, site = in_torch(LEADING)
+    model, sae, site = in_torch()
     asked, wrong = sample(model.task, 30, stream("demo")), []
     for tokens, target, answer in zip(rows_of(asked), asked.target, asked.answer, strict=True):
-        strongest = torch_run(LEADING, tokens)[1][target].argmax()
-        wrong.append(torch_run(LEADING, tokens, splice=True, off=[(target, strongest)])[0].argmax() != answer)
+        strongest = torch_run(tokens)[1][target].argmax()
+        wrong.append(torch_run(tokens, splice=True, off=[(target, strongest)])[0].argmax() != answer)
     assert 0 < np.mean(wrong) == pytest.approx(wrong_without_strongest(model, sae, site, asked))
 
 
 @needs_site
-@pytest.mark.parametrize("track", tracks())
-def test_the_staged_notes_agree_with_the_runs_table(track):
-    notes = notes_of(track)
-    best = (
-        relcomp.reference(track)
-        .table("recovery")
-        .query("site == 'address_head' and width == 2048 and k == 8")
-    )
+def test_the_staged_notes_agree_with_the_runs_table():
+    notes = notes_of()
+    best = relcomp.reference().table("recovery").query("site == 'address_head' and width == 2048 and k == 8")
     pairs = best.query("variable == 'joint'")
     np.testing.assert_allclose(
         [notes["bestPairF1"][str(label)] for label in pairs.label], pairs.f1, atol=0.02
@@ -110,12 +102,11 @@ def test_the_staged_notes_agree_with_the_runs_table(track):
 
 
 @needs_site
-@pytest.mark.parametrize("track", tracks())
-def test_the_browsers_codes_and_logits_are_torchs(track, visit):
+def test_the_browsers_codes_and_logits_are_torchs(visit):
     cases, expected = [], []
     for tokens in rows_of(sample(Task(), 4, stream("test"))):
         facts = list(range(len(tokens) // 4))
-        strongest = list(enumerate(torch_run(track, tokens)[1].argmax(1).tolist()))
+        strongest = list(enumerate(torch_run(tokens)[1].argmax(1).tolist()))
         for sources, splice, off in [
             (facts, False, []),
             (facts, True, []),
@@ -124,13 +115,13 @@ def test_the_browsers_codes_and_logits_are_torchs(track, visit):
         ]:
             names = [f"{fact + 1}.{latent}" for fact, latent in off]
             cases.append([tokens, {"sources": sources, "splice": splice, "off": names}])
-            expected.append(torch_run(track, tokens, sources, splice, off))
-    script = """async ([name, cases]) => {
+            expected.append(torch_run(tokens, sources, splice, off))
+    script = """async (cases) => {
         const { intervene } = await import("./assets/live/run.js");
-        const track = await (await import("./assets/live/weights.js")).fetchTrack(name);
-        return cases.map(([tokens, how]) => intervene(track, tokens, how)).map(({ logits, codes }) => [logits, codes]);
+        const reference = await (await import("./assets/live/weights.js")).fetchReference();
+        return cases.map(([tokens, how]) => intervene(reference, tokens, how)).map(({ logits, codes }) => [logits, codes]);
     }"""
-    found = visit("index.html").evaluate(script, [track, cases])
+    found = visit("index.html").evaluate(script, cases)
     for (logits, codes), (their_logits, their_codes) in zip(found, expected, strict=True):
         dense = np.zeros_like(their_codes)
         for fact, code in enumerate(codes):
@@ -145,8 +136,8 @@ def test_the_browsers_codes_and_logits_are_torchs(track, visit):
 def live(visit):
     """The front page on a phone, with the model started by keyboard."""
 
-    def start(track=LEADING):
-        page = visit(f"index.html?track={track}", 390)
+    def start():
+        page = visit("index.html", 390)
         page.emulate_media(reduced_motion="reduce")  # or each click waits for a smooth scroll
         page.get_by_role("button", name="Load the model").press("Enter")
         expect(page.get_by_role("button", name="See the latents")).to_be_focused()
@@ -173,14 +164,13 @@ def seen(page):
 
 
 @needs_site
-@pytest.mark.parametrize("track", tracks())
-def test_the_tour_by_keyboard(track, live):
-    page = live(track)
+def test_the_tour_by_keyboard(live):
+    page = live()
     note = page.locator("#playground .note")
-    codes = torch_run(track, relcomp.prompt(EXAMPLE, EXAMPLE[0][:2])[0].tolist())[1]
+    codes = torch_run(relcomp.prompt(EXAMPLE, EXAMPLE[0][:2])[0].tolist())[1]
     answers(page, "Paris")
     assert [firing(page, fact) for fact in range(4)] == [set(np.flatnonzero(code)) for code in codes]
-    expect(note).to_contain_text(f"{notes_of(track)['clean']['pairs']} of the 1,000 pairs")
+    expect(note).to_contain_text(f"{notes_of()['clean']['pairs']} of the 1,000 pairs")
     entity, relation = firing(page, 0, "entity"), firing(page, 0, "relation")
 
     def next_step(title):
@@ -191,7 +181,7 @@ def test_the_tour_by_keyboard(track, live):
     next_step("Change a relation")
     assert entity & firing(page, 0, "entity") and relation != firing(page, 0, "relation")
     kept = dict(re.findall(r"“(.+?)” are at (\d+)%", note.inner_text()))
-    moved = torch_run(track, relcomp.prompt([(21, 8, 0), *EXAMPLE[1:]], (21, 8))[0].tolist())[1]
+    moved = torch_run(relcomp.prompt([(21, 8, 0), *EXAMPLE[1:]], (21, 8))[0].tolist())[1]
     share = moved[0, list(entity)].sum() / codes[0, list(entity)].sum()
     assert int(kept["Alice"]) == round(100 * share) > int(kept["lives in"]) + 25, kept
     next_step("Splice")
@@ -202,7 +192,7 @@ def test_the_tour_by_keyboard(track, live):
         "name", f"1.{codes[0].argmax()}"
     )
     expect(note).to_contain_text(re.compile("the answer becomes (Oslo|Rome)"))
-    expect(note).to_contain_text(f"{notes_of(track)['strongestOff']['wrong']:.0%} of the answers")
+    expect(note).to_contain_text(f"{notes_of()['strongestOff']['wrong']:.0%} of the answers")
     next_step("Swap")
     answers(page, "Oslo")
     assert firing(page, 0) == set(np.flatnonzero(codes[1]))
@@ -216,10 +206,10 @@ def test_the_latents_by_keyboard(live):
         page.get_by_role("checkbox", name="Splice the SAE in"),
     )
     tokens = relcomp.prompt(EXAMPLE, EXAMPLE[0][:2])[0].tolist()
-    untouched, codes = torch_run(LEADING, tokens)
+    untouched, codes = torch_run(tokens)
     strongest = codes[0].argmax()
-    logits = np.sort(torch_run(LEADING, tokens, splice=True, off=[(0, strongest)])[0])
-    measured = notes_of(LEADING)["latents"][str(strongest)]["detects"][0]
+    logits = np.sort(torch_run(tokens, splice=True, off=[(0, strongest)])[0])
+    measured = notes_of()["latents"][str(strongest)]["detects"][0]
 
     box = page.get_by_role("checkbox", name=f"Fact 1: latent {strongest}, lives in, F1 {measured['f1']:.2f}")
     box.press("Space")
@@ -248,7 +238,7 @@ def test_the_latents_by_keyboard(live):
 @needs_site
 def test_a_latent_for_a_pair_is_shown_where_there_is_one(visit):
     """The page must be able to show the thing that it says is missing."""
-    notes, page = notes_of(LEADING), visit("index.html")
+    notes, page = notes_of(), visit("index.html")
     entity, relation = divmod(int(max(notes["bestPairF1"], key=notes["bestPairF1"].get)), 10)
     script = """async ([entity, relation]) => {
         const { Names, RELATIONS } = await import("./assets/live/words.js");
@@ -299,34 +289,19 @@ def test_the_words_and_the_moves_by_keyboard(live):
 @needs_site
 def test_weights_come_when_asked_and_a_failure_can_be_retried(visit):
     page = visit("index.html")
-    model, menu = page.locator("#playground"), page.get_by_label("Trained with")
-
-    def weights():
-        return {Path(url).stem.partition("-")[0] for url in page.fetched if url.endswith(".safetensors")}
-
-    def fail_once(track):
-        page.route(f"**/{track}-sae.safetensors", lambda route: route.fulfill(status=404), times=1)
-
     assert {Path(url).name for url in page.fetched if "/live/" in url} == {"load.js", "live.css"}
     load = page.get_by_role("button", name="Load the model")
-    size = sum(file.stat().st_size for file in (SITE / "assets/live").glob(f"{LEADING}-*"))
-    expect(load).to_contain_text(f"{size / 1e6:.1f} MB")
-    fail_once(LEADING)
+    staged = [SITE / "assets/live" / name for name in ("model.safetensors", "sae.safetensors", "notes.json")]
+    expect(load).to_contain_text(f"{sum(file.stat().st_size for file in staged) / 1e6:.1f} MB")
+    page.route("**/sae.safetensors", lambda route: route.fulfill(status=404), times=1)
     load.click()
-    expect(model).to_contain_text(f"could not start: {LEADING}-sae.safetensors could not be fetched")
+    expect(page.locator("#playground")).to_contain_text(
+        "could not start: sae.safetensors could not be fetched"
+    )
     load.click()
-    page.locator("#playground .latent").first.click()
-    assert weights() == {LEADING}
-    before = firing(page, 0)
-
-    fail_once(OTHER)
-    menu.press("ArrowDown")
-    expect(model).to_contain_text("could not load")
-    expect(menu).to_have_value(LEADING)
-    menu.press("ArrowDown")
-    expect(model).to_have_attribute("data-track", OTHER)
-    assert weights() == {LEADING, OTHER} and firing(page, 0) != before and "off=" not in page.url
-    assert len(page.problems) == 2 and all("404" in problem for problem in page.problems)
+    answers(page, "Paris")
+    (problem,) = page.problems
+    assert "404" in problem
     page.problems.clear()
 
 
@@ -334,7 +309,6 @@ def test_weights_come_when_asked_and_a_failure_can_be_retried(visit):
 def test_back_a_reload_and_a_link_keep_the_whole_state(live, visit):
     page = live()
     changes = [
-        lambda: page.get_by_label("Trained with").select_option(OTHER),
         lambda: page.get_by_label("Fact 2: who").press_sequentially("Zoë & "),
         lambda: page.get_by_role("button", name="Add a fact").click(),
         lambda: page.get_by_label("What to do with an address").select_option("swap"),
@@ -342,12 +316,12 @@ def test_back_a_reload_and_a_link_keep_the_whole_state(live, visit):
         lambda: page.locator("#playground .latent input").last.press("Space"),
         lambda: page.get_by_text("Where each head looks").click(),
     ]
-    states = [seen(page)]
+    states, addresses = [seen(page)], [page.url]
     for change in changes:
         change()
-        expect(page.locator("#playground")).to_have_attribute("data-track", OTHER)
         assert seen(page) not in states
         states.append(seen(page))
+        addresses.append(page.url)
     link = page.url
 
     page.get_by_role("link", name="Run the model and its SAE").press("Enter")  # a link to a heading
@@ -358,11 +332,9 @@ def test_back_a_reload_and_a_link_keep_the_whole_state(live, visit):
     page.reload()
     expect(page.locator("#playground .answer")).to_be_visible()
     assert seen(page) == states[-1]
-    for state in reversed(states[:-1]):
+    for state, address in reversed(list(zip(states, addresses, strict=True))[:-1]):
         page.go_back()
-        expect(page.locator("#playground")).to_have_attribute(
-            "data-track", parse_qs(urlsplit(page.url).query)["track"][0]
-        )
+        expect(page).to_have_url(address)
         assert seen(page) == state
 
     page.goto("about:blank")
@@ -378,8 +350,8 @@ def test_a_malformed_address_falls_back_and_is_never_markup(live, visit):
     sound = parse_qs(urlsplit(page.url).query)["word"]
     for query in [
         {"word": ""},
-        {"word": sound[:-1], "track": "constructor", "move": "toString", "splice": markup, "off": "1.0"},
-        {"word": [markup] * 14, "track": "../paper", "open": markup},
+        {"word": sound[:-1], "move": "toString", "splice": markup, "off": "1.0"},
+        {"word": [markup] * 14, "open": markup},
         {"word": sound[:2] + sound[2:5] * 13},
         {"word": ["x" * 25, *sound[1:]]},
         {"word": ["a\nb", *sound[1:]]},

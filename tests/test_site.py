@@ -16,7 +16,6 @@ from playwright.sync_api import expect
 
 import relcomp
 from relcomp.commands.figures import CATALOGUE
-from relcomp.commands.results import tracks
 from relcomp.report.charts import draw
 from web.display import live
 from web.pages import address
@@ -76,7 +75,7 @@ def test_the_front_page_is_light_and_opens_from_disk(visit, base):
 
 
 def test_the_live_figures_by_keyboard(visit):
-    page, run = visit("explore.html?track=paper"), relcomp.open_run()
+    page, run = visit("explore.html"), relcomp.open_run()
     arrows, latent, sweep = (
         page.locator(f".chart[data-name={name}]:visible") for name in ("sum", "latent", "sweep")
     )
@@ -127,8 +126,8 @@ def test_the_and_figure_by_keyboard(visit):
     page, facts = visit("index.html"), relcomp.show("and-by-query").data
     chart = page.locator(".chart[data-name=and-by-query]")
 
-    def shows(query, track):
-        own = facts[(facts.asked == facts.asked.unique()[query]) & (facts.track == track)]
+    def shows(query):
+        own = facts[facts.asked == facts.asked.unique()[query]]
         for fact in own.fact:
             expect(chart.locator("svg")).to_contain_text(fact)
         ticks = chart.locator("[aria-roledescription=tick]")
@@ -136,18 +135,16 @@ def test_the_and_figure_by_keyboard(visit):
         said = [re.search(r"score: (\S+);", tick.get_attribute("aria-label"))[1] for tick in ticks.all()]
         assert [float(score.replace("−", "-")) for score in said] == pytest.approx(own.score.tolist(), 1e-3)
 
-    shows(0, "authors'")
+    shows(0)
     chart.get_by_role("combobox", name="query").press("ArrowDown")
-    shows(1, "authors'")
-    chart.get_by_role("combobox", name="track").press("ArrowDown")
-    expect(page).to_have_url(re.compile("and-by-query=fast"))
-    shows(1, "fast")
+    expect(page).to_have_url(re.compile("and-by-query="))
+    shows(1)
     page.reload()
-    shows(1, "fast")
+    shows(1)
 
 
 def test_the_baselines_sort_by_keyboard(visit):
-    table = visit("6_beyond/baselines.html").locator(".sortable table")
+    table = visit("5_extensions/benchmark.html").locator(".sortable table")
     cells = relcomp.show("table-baselines").table
     for heading in ("steps", "pair"):  # the first has thousands and blanks, the second spreads
         column = table.locator(f"td:nth-child({cells.columns.get_loc(heading) + 1})")
@@ -160,21 +157,11 @@ def test_the_baselines_sort_by_keyboard(visit):
 
 
 def test_the_baselines_fit_a_desktop_and_no_short_cell_breaks_on_a_phone(visit):
-    frame = visit("6_beyond/baselines.html").locator(".sortable .scroll")
+    frame = visit("5_extensions/benchmark.html").locator(".sortable .scroll")
     assert frame.evaluate("(frame) => frame.scrollWidth <= frame.clientWidth")
-    spreads = visit("6_beyond/baselines.html", 390).locator("td", has_text="±")
+    spreads = visit("5_extensions/benchmark.html", 390).locator("td", has_text="±")
     lines = "(cell) => { const text = new Range(); text.selectNodeContents(cell); return text.getClientRects().length; }"
     assert {cell.evaluate(lines) for cell in spreads.all()} == {1}
-
-
-def test_explore_shows_the_chosen_track(visit):
-    page = visit("explore.html")
-    for number, track in enumerate(tracks()):
-        if number:
-            page.get_by_label("Trained with").first.select_option(track)
-        expect(page.locator(".chart:visible")).to_have_count(3)
-        expect(page.locator(f".track[data-track={track}] .chart[data-drawn]:visible")).to_have_count(3)
-        assert (SITE / "figures" / ("" if track == "paper" else track) / "sweep.svg").is_file()
 
 
 def shown_by(page):
@@ -189,8 +176,6 @@ def test_explores_choices_outlast_a_link_to_a_heading_back_and_a_reload(visit):
     page = visit("explore.html?sum=nonsense&sweep=nonsense")
     expect(page.locator(".chart[data-name=sum]:visible input").first).to_have_value("0")
     page.locator("#TOC").get_by_role("link", name="The sweep").press("Enter")
-    page.get_by_label("Trained with").first.press("ArrowDown")
-    expect(page.locator(".track[data-track=paper] .chart[data-drawn]")).to_have_count(3)
     before = shown_by(page)
     for name, key in {"sum": "End", "latent": "ArrowRight", "sweep": "ArrowDown"}.items():
         page.locator(f".chart[data-name={name}]:visible :is(input, select)").first.press(key)
@@ -296,7 +281,7 @@ EXTREMES = f"""async (png) => {{ {COLOURS}
 @pytest.mark.parametrize("theme", ["light", "dark"])
 def test_words_tables_and_charts_stand_out_from_the_page(theme, visit):
     visit("about:blank").emulate_media(color_scheme=theme)
-    for name in ("index.html", "5_study/ledger.html", "commands/10_cli.html", "4_sae/plain.html"):
+    for name in ("index.html", "4_replication/verdicts.html", "cli.html", "3_sae/batchtopk.html"):
         page = visit(name)
         assert page.evaluate(FAINT_TEXT)[:5] == [], name
     chart = page.evaluate(EXTREMES, b64encode(page.locator(".chart svg").first.screenshot()).decode())
@@ -320,7 +305,7 @@ def test_search_finds_first_the_page_that_explains_a_word(visit):
     explained = {
         "find_addresses": "api.html",
         "audit": "guide/audit.html",
-        "threshold": "4_sae/model.html",
+        "threshold": "3_sae/batchtopk.html",
         "resume": "guide/rebuild.html",
     }
     page = visit("guide/format.html")
@@ -335,7 +320,6 @@ def test_search_finds_first_the_page_that_explains_a_word(visit):
 def test_every_figure_is_in_its_notebook_or_links_to_it():
     """A chart with no name is made by a cell of the page that shows it."""
     homes = {name: SITE / address(Path(f"nbs/{found.chapter}.ipynb")) for name, found in CATALOGUE.items()}
-    homes |= {f"{name}-{track}": home for name, home in homes.items() for track in tracks()}
     linked = 0
     for page in (SITE / name for name in PAGES):
         for after in page.read_text(encoding="utf-8").split('<div class="chart" data-name="')[1:]:

@@ -1,7 +1,6 @@
 """Run pages into `_build/site`, for Quarto to render: `python -m web.build [PAGE | --watch]`. The Makefile does the rest."""
 
 import gc
-import json
 import multiprocessing
 import os
 import sys
@@ -13,7 +12,6 @@ import altair as alt
 import vl_convert
 from nbdev.doclinks import nbglob
 
-from relcomp.commands.results import tracks
 from relcomp.report.prose import OWN_RUN
 from web.pages import render, staged
 
@@ -29,13 +27,11 @@ def saved() -> dict[Path, float]:
 
 
 def stage_assets(with_front_page: bool) -> None:
-    """Vega, the list of tracks and, with the front page, what its live model loads."""
+    """Vega and, with the front page, what its live model loads."""
     vega = vl_convert.javascript_bundle(
         "window.vegaEmbed = vegaEmbed;", alt.SCHEMA_VERSION.rpartition(".")[0]
     )
     (STAGE / "assets/vega.js").write_text(vega, encoding="utf-8")
-    listed = [{"name": name, "label": label} for name, label in tracks().items()]
-    (STAGE / "assets/tracks.js").write_text(f"window.tracks = {json.dumps(listed)};\n", encoding="utf-8")
     if with_front_page:
         from web.live import stage_live  # which imports torch
 

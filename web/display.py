@@ -13,7 +13,6 @@ import vl_convert
 from execnb.shell import CaptureShell
 from fastcore.basics import AttrDict
 
-from relcomp.commands.results import TRACKS
 from relcomp.report.charts import THEME, Exhibit, markdown
 
 TEXT_WIDTH, POINTS_A_PIXEL = 468, 0.74  # of the PDF
@@ -83,8 +82,7 @@ def chapter_of(shown: Exhibit) -> str:
         return shown.chapter
     from relcomp.commands.figures import CATALOGUE  # which imports every chapter
 
-    names = [shown.name, *(shown.name.removesuffix(f"-{track}") for track in TRACKS)]
-    return next((CATALOGUE[name].chapter for name in names if name in CATALOGUE), "")
+    return CATALOGUE[shown.name].chapter if shown.name in CATALOGUE else ""
 
 
 def exhibit(shown: Exhibit, source: Path, folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""Stage what the live model loads: each track's transformer and SAE, and what each latent was measured to detect."""
+"""Stage what the live model loads: the reference run's transformer and SAE, and what each latent was measured to detect."""
 
 import json
 from pathlib import Path
@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+import relcomp
 from relcomp.circuit.linear_fits import one_hot
-from relcomp.commands.results import reference, tracks
 from relcomp.model.activations import collect, places
 from relcomp.model.task import Ints, Prompts
 from relcomp.model.transformer import Transformer
 from relcomp.pipeline.data import MODEL, prompts, site_name
-from relcomp.pipeline.replication import sae_name
 from relcomp.pipeline.sae_stages import CLEAN, spliced_accuracy
 from relcomp.runs.folder import Run
 from relcomp.sae.batchtopk import SAE, reconstruct, sparse_codes
@@ -21,14 +20,6 @@ from relcomp.sae.latent_scores import best_f1, fires
 
 USUALLY = 0.5  # a latent fires "for" a label if it fires on at least this share of the label's facts
 TRIALS = 1_000  # prompts in which a latent is switched off
-
-
-def sae_file(run: Run) -> str:
-    """The run's main SAE at the address head."""
-    sweep = run.settings["sweep"]
-    width, k = sweep["sizes"][0]
-    tags = {"site": "address_head", "width": width, "k": k, "seed": sweep["seeds"][0]}
-    return f"saes/{sae_name(tags)}.safetensors"
 
 
 def describe(codes: sparse.csr_array, labels: dict[str, Ints]) -> dict[int, dict[str, Any]]:
@@ -69,7 +60,7 @@ def wrong_without_strongest(model: Transformer, sae: SAE, site: str, asked: Prom
 
 def notes(run: Run) -> dict[str, Any]:
     """All that the live model says of a run. It is measured on the test prompts, as the run's own tables are."""
-    model, sae = Transformer.from_bytes(run.read(MODEL)), SAE.from_bytes(run.read(sae_file(run)))
+    model, sae = relcomp.open_model(run), relcomp.open_sae("address_head", run)
     head = int(run.table("chosen").address_head[0])
     site = site_name("address_head", head)
     test = prompts(model.task, "test", run.settings["prompts"]["test"])
@@ -90,9 +81,7 @@ def notes(run: Run) -> dict[str, Any]:
 
 def stage_live(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "tracks.json").write_text(json.dumps(tracks()), encoding="utf-8")
-    for track in tracks():
-        run = reference(track)
-        (folder / f"{track}-model.safetensors").write_bytes(run.read(MODEL))
-        (folder / f"{track}-sae.safetensors").write_bytes(run.read(sae_file(run)))
-        (folder / f"{track}-notes.json").write_text(json.dumps(notes(run)), encoding="utf-8")
+    run = relcomp.reference()
+    (folder / "model.safetensors").write_bytes(run.read(MODEL))
+    (folder / "sae.safetensors").write_bytes(relcomp.open_sae("address_head", run).to_bytes())
+    (folder / "notes.json").write_text(json.dumps(notes(run)), encoding="utf-8")

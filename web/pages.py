@@ -93,9 +93,7 @@ def run(cell: Any, shell: Shell) -> list[Any]:
             f"[]{{#{name.lower()}}}" for name in re.findall(r"(?m)^(?:def|class) (\w+)", cell.source)
         )
         return [mk_cell(f"::: exported\n{marks}\n\n````python\n{cell.source}\n````\n:::", "markdown")]
-    only_shows = shell.source.suffix == ".qmd" or re.fullmatch(
-        r"(relcomp\.)?(show|on_track)\([^()]*\)", cell.source
-    )
+    only_shows = shell.source.suffix == ".qmd" or re.fullmatch(r"(relcomp\.)?show\([^()]*\)", cell.source)
     return ([] if only_shows else [cell]) + [mk_cell(text, "markdown") for text in said]
 
 

@@ -55,7 +55,7 @@ function showChart(box, key) {
   }
 
   async function fit() {
-    if (!box.clientWidth) return (columns = undefined); // it is another track's, and is drawn anew when chosen
+    if (!box.clientWidth) return (columns = undefined); // it is hidden, and is drawn anew when shown
     const fitting = panel ? columnsFor(box.clientWidth + 20, panel, most) : most;
     if (fitting !== columns) {
       columns = fitting;

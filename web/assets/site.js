@@ -1,4 +1,4 @@
-// Loads what a page needs, and only then: Vega for charts, and the list of tracks.
+// Loads what a page needs, and only then: Vega for charts, and the script that sorts tables.
 
 /** The reader's choices live in the page's address, so a link, a reload and Back all keep them. */
 const choices = {
@@ -25,33 +25,8 @@ addEventListener("popstate", () => choices.made.forEach((values, key) => choices
 {
   const here = document.currentScript.src;
   const load = (name) => new Promise((onload, onerror) => document.head.append(Object.assign(document.createElement("script"), { src: new URL(name, here), onload, onerror })));
-  const track = () => tracks.find(({ name }) => name === choices.get("track")[0]) ?? tracks[0];
-
-  function showTrack() {
-    for (const part of document.querySelectorAll(".track")) part.hidden = part.dataset.track !== track().name;
-    for (const menu of document.querySelectorAll(".track-menu select")) menu.value = track().name;
-  }
-
-  /** A choice of track before each figure that is drawn for every track. */
-  function offerTracks() {
-    for (const first of tracks.length > 1 ? document.querySelectorAll(`.track[data-track=${tracks[0].name}]`) : []) {
-      const label = Object.assign(document.createElement("label"), { className: "track-menu", textContent: "Trained with" });
-      const menu = label.appendChild(document.createElement("select"));
-      menu.append(...tracks.map(({ name, label }) => new Option(label, name)));
-      menu.onchange = () => {
-        choices.set("track", [menu.value]);
-        showTrack();
-      };
-      first.before(label);
-    }
-    showTrack();
-  }
 
   async function start() {
-    if (document.querySelector(".track")) {
-      await load("tracks.js");
-      offerTracks();
-    }
     if (document.querySelector(".sortable")) await load("sortable.js");
     if (document.querySelector(".chart")) await load("vega.js");
     await load("charts.js");

@@ -15,7 +15,7 @@ function lead(logits) {
 }
 
 function remarks(result) {
-  const { facts, question, codes, logits, untouchedLogits, track } = result;
+  const { facts, question, codes, logits, untouchedLogits, reference } = result;
   const matches = facts.filter(({ entity, relation }) => entity === question.entity && relation === question.relation).length;
   const off = codes.flat().filter(({ on }) => !on).length;
   return [
@@ -23,7 +23,7 @@ function remarks(result) {
     untouchedLogits && `Left alone, the model says ${tokenName(result, ranking(untouchedLogits)[0])}, by ${lead(untouchedLogits)}.`,
     matches === 0 && "No fact has that address, so the model falls back on the nearest.",
     matches > 1 && "Several facts have that address, which never happened in training.",
-    facts.length > track.model.task.max_facts && `It was trained on at most ${track.model.task.max_facts} facts.`,
+    facts.length > reference.model.task.max_facts && `It was trained on at most ${reference.model.task.max_facts} facts.`,
   ].filter(Boolean);
 }
 

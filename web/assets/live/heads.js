@@ -8,7 +8,7 @@ export function shareRead({ attention }, fact) {
   return (first + second) / 2;
 }
 
-export function headPanels({ attention, state: { facts, question }, track }) {
+export function headPanels({ attention, state: { facts, question }, reference }) {
   const rows = [...facts.map((fact) => [...fact, "[SEP]"]), [question[1], question[0], "[?]"]];
   const cell = (word, weight) =>
     make("span", { className: "token", style: `--weight: ${weight}`, title: word }, make("span", {}, word), make("small", {}, percent(weight)));
@@ -25,8 +25,8 @@ export function headPanels({ attention, state: { facts, question }, track }) {
   }
 
   return [
-    panel(0, track.notes.head, "Layer 0, address head"),
-    panel(0, 1 - track.notes.head, "Layer 0, payload head"),
+    panel(0, reference.notes.head, "Layer 0, address head"),
+    panel(0, 1 - reference.notes.head, "Layer 0, payload head"),
     panel(1, 0, "Layer 1, head 0"),
     panel(1, 1, "Layer 1, head 1"),
   ];

@@ -17,8 +17,8 @@ function latentSwitch(fact, { latent, value, on, words, others, f1, own }, stron
 }
 
 /** Says so where no latent for a fact's own pair fires, with the best score that any latent has for that pair. */
-function missingPair({ track, holds }, fact) {
-  const best = track.notes.bestPairF1[pairLabel(holds[fact])] ?? 0;
+function missingPair({ reference, holds }, fact) {
+  const best = reference.notes.bestPairF1[pairLabel(holds[fact])] ?? 0;
   return make("div", { className: "missing" }, "no latent for this pair ", make("small", {}, `best F1 ${best.toFixed(2)}`));
 }
 
@@ -35,7 +35,7 @@ export function switches(result, fact) {
 
 /** Every latent that fires in the prompt, with all that it fires for. */
 export function latentTable(result) {
-  const { prompts, clean, bestPairF1 } = result.track.notes;
+  const { prompts, clean, bestPairF1 } = result.reference.notes;
   const fired = [...new Set(result.codes.flat().map(({ latent }) => latent))].map((latent) => ({ latent, ...meaning(result, latent) }));
   fired.sort((a, b) => PARTS.indexOf(a.kind) - PARTS.indexOf(b.kind) || a.latent - b.latent);
   const row = (tag, ...cells) => make("tr", {}, ...cells.map((cell) => make(tag, {}, cell)));

@@ -13,8 +13,8 @@ function labelInWords(kind, label, names) {
 }
 
 /** A latent's kind, and all that it fires for, the best first. One that fired on no test prompt has nothing. */
-export function meaning({ track, names }, latent) {
-  const measured = track.notes.latents[latent];
+export function meaning({ reference, names }, latent) {
+  const measured = reference.notes.latents[latent];
   if (!measured) return { kind: "unknown", detects: [] };
   const kind = KINDS[measured.variable];
   const detects = measured.detects.map(({ label, f1 }) => ({ label, f1, words: labelInWords(kind, label, names) }));

@@ -33,11 +33,11 @@ export function intervene({ model, sae, notes }, tokens, { sources, splice, off 
 }
 
 /** All that there is to show of a state, or null while one of its names is blank. */
-export function run(track, state) {
+export function run(reference, state) {
   const written = [...state.facts.flatMap(([who, , where]) => [who, where]), state.question[0]];
   if (written.some((name) => !name.trim())) return null;
 
-  const { entities, relations } = track.model.task;
+  const { entities, relations } = reference.model.task;
   const names = new Names(written, entities);
   const numbered = (who, how) => ({ entity: names.token(who), relation: RELATIONS.indexOf(how) });
   const facts = state.facts.map(([who, how, where]) => ({ ...numbered(who, how), payload: names.token(where) }));
@@ -49,16 +49,16 @@ export function run(track, state) {
   ];
 
   const sources = sourcesOf(state);
-  const result = intervene(track, tokens, { ...state, sources });
+  const result = intervene(reference, tokens, { ...state, sources });
   const touched = state.splice || state.move !== "none";
   return {
     ...result,
-    track,
+    reference,
     state,
     names,
     facts,
     question,
     holds: sources.map((source) => facts[source]), // the fact that each address was written for
-    untouchedLogits: touched ? forward(track.model, tokens).logits : null,
+    untouchedLogits: touched ? forward(reference.model, tokens).logits : null,
   };
 }

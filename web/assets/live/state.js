@@ -33,7 +33,7 @@ function promptOf(words) {
 }
 
 /** The state in the page's address. Whatever is missing or malformed is as in the example. */
-export function readState(tracks) {
+export function readState() {
   const found = new URLSearchParams(location.search);
   const { question, facts } = promptOf(found.getAll("word"));
   const isFact = (number) => /^[1-9]\d*$/.test(number) && Number(number) <= facts.length;
@@ -41,7 +41,6 @@ export function readState(tracks) {
   const splice = found.get("splice") === "on";
   const off = found.getAll("off").filter((name) => splice && isFact(name.match(/^(\d+)\.\d+$/)?.[1]));
   return {
-    track: tracks.includes(found.get("track")) ? found.get("track") : tracks[0],
     facts,
     question,
     move: Object.hasOwn(MOVES, found.get("move")) ? found.get("move") : EXAMPLE.move,
@@ -57,7 +56,6 @@ export function readState(tracks) {
 export function addressOf(state) {
   const moved = state.move !== "none";
   const entries = {
-    track: [state.track],
     word: [...state.question, ...state.facts.flat()],
     move: moved ? [state.move] : [],
     from: moved ? [state.from + 1] : [],

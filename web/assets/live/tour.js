@@ -12,7 +12,7 @@ const strength = (code) => code.reduce((sum, { value }) => sum + value, 0);
 
 /** How much of the latents outlasted a change of one fact's relation, or nothing if the change was another. */
 export function whatStayed(before, after) {
-  if (!before || before.track !== after.track || before.facts.length !== after.facts.length) return "";
+  if (!before || before.facts.length !== after.facts.length) return "";
   const changed = [...after.facts.keys()].filter((fact) => JSON.stringify(before.holds[fact]) !== JSON.stringify(after.holds[fact]));
   if (changed.length !== 1) return "";
   const [fact] = changed;
@@ -37,12 +37,12 @@ function outcome(result) {
   return answerChanged(result) ? `the answer becomes ${answer}` : `the answer is still ${answer}`;
 }
 
-/** The steps for one track: each has a title, the state that it sets, and what it says of the result. */
-export function tourOf(track) {
-  const example = run(track, EXAMPLE);
+/** The steps of the tour: each has a title, the state that it sets, and what it says of the result. */
+export function tourOf(reference) {
+  const example = run(reference, EXAMPLE);
   const [[who, , where], ...otherFacts] = EXAMPLE.facts;
   const strongest = example.codes[0][0].latent;
-  const { clean, bestPairF1, strongestOff } = track.notes;
+  const { clean, bestPairF1, strongestOff } = reference.notes;
   return [
     {
       title: "See the latents",

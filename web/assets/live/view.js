@@ -12,11 +12,9 @@ const HINT = "Change any word, or untick any latent. The page's address keeps it
 const KEY = "Each box is a latent that fires, with its number. Its shading is its strength, and its F1 says how well it detects that word: 1 is perfect. “+2” means that it fires for two others as well, and italics that what it detects best is not in this fact. “Attention” is how much the question looks at that fact.";
 
 /** `current()` gives the state. `change(part, field)` asks for a new one, and names the field if it is being typed in. */
-export function makeView(trackLabels, current, change) {
+export function makeView(current, change) {
   const menu = (ariaLabel, pairs, onchange) => make("select", { ariaLabel, onchange: ({ target }) => onchange(target.value) }, ...options(pairs));
 
-  // A latent's number means nothing in another track's SAE.
-  const track = menu("Trained with", Object.entries(trackLabels), (name) => change({ track: name, off: [] }));
   const steps = make("div", { className: "steps", role: "group", ariaLabel: "A tour" });
   const note = make("p", { className: "note", ariaLive: "polite" });
 
@@ -102,7 +100,6 @@ export function makeView(trackLabels, current, change) {
 
   return {
     elements: [
-      make("label", { className: "controls" }, "Trained with", track),
       steps,
       note,
       make("label", { className: "controls splice" }, splice, make("span", {}, "Splice the SAE in: the model reads each address as rebuilt from the ticked latents")),
@@ -116,7 +113,6 @@ export function makeView(trackLabels, current, change) {
 
     /** `before` is the result that was last shown. */
     show(state, tour, result, before) {
-      track.value = state.track;
       splice.checked = state.splice;
       question.show(state.question);
       showTour(state, tour, result, before);
@@ -126,7 +122,5 @@ export function makeView(trackLabels, current, change) {
       answer.classList.toggle("changed", Boolean(result && answerChanged(result)));
       for (const each of panels) each.show(state, result);
     },
-
-    tell: (text) => write(note, text),
   };
 }

@@ -18,15 +18,12 @@ async function fetchTensors(name) {
   return { weights, metadata };
 }
 
-/** Each track's name, with the words that the site calls it by. The leading one is first. */
-export const fetchTrackLabels = async () => (await fetched("tracks.json")).json();
-
-/** A track's transformer, its SAE, and what was measured of them. */
-export async function fetchTrack(name) {
+/** The reference run's transformer, its SAE, and what was measured of them. */
+export async function fetchReference() {
   const [model, sae, notes] = await Promise.all([
-    fetchTensors(`${name}-model.safetensors`),
-    fetchTensors(`${name}-sae.safetensors`),
-    fetched(`${name}-notes.json`).then((response) => response.json()),
+    fetchTensors("model.safetensors"),
+    fetchTensors("sae.safetensors"),
+    fetched("notes.json").then((response) => response.json()),
   ]);
   return { model: { weights: model.weights, ...JSON.parse(model.metadata.relcomp) }, sae: sae.weights, notes };
 }

@@ -3,7 +3,7 @@
 /** The model's relations, in the order of their tokens. */
 export const RELATIONS = ["was born in", "lives in", "studied in", "flew to", "retired to", "grew up in", "paints in", "sings in", "moved to", "works in"];
 
-/** The example's names. Alice and Bob were picked so that, on both tracks, one latent decides the answer. */
+/** The example's names. Alice and Bob were picked so that one latent decides the answer. */
 const RESERVED = new Map([["paris", 0], ["oslo", 1], ["rome", 2], ["lima", 3], ["alice", 21], ["bob", 38]]);
 
 /** Letter case and stray spaces don't count. */
