@@ -17,7 +17,7 @@ website:
       - { text: The finding, href: index.ipynb }
       - { text: Explore, href: explore.ipynb }
       - { text: Paper, href: paper/paper.ipynb }
-      - { text: Chapters, href: 1_model/01_task.ipynb }
+      - { text: Chapters, href: 00_introduction.ipynb }
       - { text: Manual, href: guide/rebuild.ipynb }
       - { text: Internals, href: pipeline/01_claims.ipynb }
   page-footer: By the relcomp contributors. An independent replication; the original's authors had no part in it. MIT licence.
@@ -25,6 +25,7 @@ website:
     - title: Chapters
       collapse-level: 1
       contents:
+        - 00_introduction.ipynb
         - { section: The model, contents: 1_model/*.ipynb }
         - { section: The circuit, contents: 2_circuit/*.ipynb }
         - { section: Sparse autoencoders, contents: 3_sae/*.ipynb }
