@@ -13,14 +13,14 @@ USE_IT = """
 import json, pathlib
 from nbdev.export import nb_export
 
-for notebook in ("nbs/6_beyond/14_slots.ipynb", "nbs/report/03_registry.ipynb"):
+for notebook in ("nbs/5_extensions/24_slots.ipynb", "nbs/report/03_registry.ipynb"):
     nb_export(notebook)
 
 import relcomp
 from relcomp.commands.reproduce import experiment_named
 
 assert pathlib.Path(relcomp.__file__).parent.parent == pathlib.Path.cwd()
-for cell in json.loads(pathlib.Path("nbs/6_beyond/14_slots.ipynb").read_bytes())["cells"]:
+for cell in json.loads(pathlib.Path("nbs/5_extensions/24_slots.ipynb").read_bytes())["cells"]:
     exec("".join(cell["source"]))
 
 assert "asked = 4000" in relcomp.config("slots")
@@ -36,8 +36,8 @@ def test_an_experiment_takes_one_notebook_and_one_line(tmp_path):
 
     shutil.copytree(ROOT / "relcomp", tmp_path / "relcomp")
     shutil.copy(ROOT / "settings.ini", tmp_path)
-    (tmp_path / "nbs/6_beyond").mkdir(parents=True)
-    write_nb(new_nb([mk_cell(cell) for cell in cells]), tmp_path / "nbs/6_beyond/14_slots.ipynb")
+    (tmp_path / "nbs/5_extensions").mkdir(parents=True)
+    write_nb(new_nb([mk_cell(cell) for cell in cells]), tmp_path / "nbs/5_extensions/24_slots.ipynb")
     contents = json.loads((ROOT / "nbs/report/03_registry.ipynb").read_bytes())
     (listing,) = (cell["source"] for cell in contents["cells"] if "}\n" in cell["source"])
     listing.insert(listing.index("}\n"), line + "\n")
