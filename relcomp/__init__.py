@@ -11,7 +11,7 @@ __all__ = ['reproduce', 'config', 'verify', 'open_model', 'prompt', 'open_run', 
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # Each name is imported when first used, so that `import relcomp` doesn't wait for torch.
 _HOMES = {
     "commands.reproduce": ["config", "open_model", "reproduce"],

@@ -14,9 +14,9 @@ import typer
 
 import relcomp
 from relcomp.commands.cli import app, main
+from relcomp.commands.results import shipped
+from relcomp.report.registry import PROFILE_NAMES
 
-PROFILES = "smoke", "quick", "paper", "original", "long", "recipes", "seeds", "cause", "recover", "lm"
-SHIPPED = "paper", "long", "recipes", "seeds", "cause", "recover", "lm"
 METHODS = {
     "Run": ["table"],
     "Addresses": ["encode", "decode"],
@@ -60,7 +60,7 @@ def leaves(value, path):
 
 
 def settings():
-    for profile in PROFILES:
+    for profile in PROFILE_NAMES:
         for path, value in leaves(tomllib.loads(relcomp.config(profile)), profile):
             yield f"setting {path} = {value!r}"
 
@@ -97,7 +97,7 @@ def keys():
 
 
 def columns():
-    for profile in SHIPPED:
+    for profile in shipped():
         run = relcomp.reference(profile)
         yield from (f"column {profile} {name} {column}" for name in run.tables for column in run.table(name))
 

@@ -1,26 +1,40 @@
-"""Two promises to those who use 0.1.0: their programs keep working, and their run folders open, verify and resume."""
+"""Two promises to those who use a release: their programs keep working, and their run folders open, verify and resume."""
 
 import json
+import re
 import shutil
 
 import pytest
 from conftest import ROOT
-from surface import SHIPPED, leaves, surface
+from surface import leaves, surface
 
 import relcomp
+from relcomp.commands.results import shipped
 from relcomp.commands.verify import rehearse
 
 RELEASED = ROOT / "tests/data/released"
+RETIRED_PROFILES = ["long", "recipes", "recover", "conjunction-fast", "basins-fast"]
+RETIRED_FIGURES = ["length", "table-recipes", "recover", "table-recover"]
 
 
 def lines(name):
     return (RELEASED / name).read_text().splitlines()
 
 
+def test_the_changelog_names_all_that_is_retired():
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert [name for name in RETIRED_PROFILES + RETIRED_FIGURES if f"`{name}`" not in changelog] == []
+
+
+def is_retired(line):
+    kind, profile = re.match(r"(\w+) ([\w-]+)", line).groups()
+    return kind in ("setting", "column") and profile in RETIRED_PROFILES
+
+
 def test_names_flags_settings_and_keys_are_only_added_to():
-    released, now = set(lines("surface.txt")), surface()
+    released, now = {line for line in lines("surface.txt") if not is_retired(line)}, surface()
     now_optional = {f"{line.partition(' = ')[0]} required" for line in now if " = " in line}
-    assert sorted(released - now - now_optional) == []
+    assert sorted(released - now - now_optional) == ["call reference profile at 0 = 'paper'"]
     newly_required = [line for line in now - released if line.endswith(" required")]
     assert [line for line in newly_required if " ".join(line.split()[:2]) in released] == []
 
@@ -33,10 +47,10 @@ def test_every_figure_keeps_its_name():
             return "unknown figure" not in str(error)
         return True
 
-    assert [name for name in [*lines("figures.txt"), "no-such"] if not is_known(name)] == ["no-such"]
+    assert {name for name in lines("figures.txt") if not is_known(name)} == set(RETIRED_FIGURES)
 
 
-@pytest.mark.parametrize("profile", SHIPPED)
+@pytest.mark.parametrize("profile", shipped())
 def test_stages_keep_their_names_and_keys(profile):
     """Or a user's finished stages would be done again."""
     run = relcomp.reference(profile)
