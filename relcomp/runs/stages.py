@@ -47,7 +47,7 @@ class Result:
     files: Mapping[str, bytes] = field(default_factory=dict)
     note: str = ""
 
-# %% ../../nbs/runs/04_stages.ipynb #5317f9ae
+# %% ../../nbs/runs/04_stages.ipynb #a8e89850
 @dataclass(frozen=True)
 class Stage:
     name: str
@@ -57,6 +57,7 @@ class Stage:
     version: int = 1
     trains: bool = False  # then `verify` never repeats it
     downloads: bool = False  # it needs weights from a model hub, so only `verify --all` repeats it
+    tables: Sequence[str] = ()  # those that it gives rows to; `verify` fails a run that lacks any
 
     def key(self, hashes: Mapping[str, str]) -> str:
         inputs = {alias: hashes[path] for alias, path in self.inputs.items()}
