@@ -131,7 +131,7 @@ ORIGINAL = KeepBest(
     bf16=False,
 )
 
-# %% ../../nbs/1_model/04_training.ipynb #a8af6d2b
+# %% ../../nbs/1_model/04_training.ipynb #1c35d5d5
 def withheld(task: Task, entity: Ints, relation: Ints) -> Any:
     """The pairs that `Recipe.withhold` keeps out: one for each entity, spread over the relations."""
     return entity % task.relations == relation
@@ -152,11 +152,7 @@ def training_batch(task: Task, recipe: Recipe, seed: int, step: int, device: tor
         ]
         if not len(prompts):
             raise ValueError("withhold leaves too few prompts to train on; use more relations or fewer facts")
-    return (
-        all_queries(task, prompts.entity, prompts.relation, prompts.payload, device)
-        if recipe.all_queries
-        else one_query(prompts, device)
-    )
+    return all_queries(prompts, device) if recipe.all_queries else one_query(prompts, device)
 
 # %% ../../nbs/1_model/04_training.ipynb #a27ba05d
 def plateau(accuracies: list[float], levels: dict[str, float]) -> str | None:
