@@ -14,7 +14,7 @@ from relcomp.commands.verify import rehearse
 
 RELEASED = ROOT / "tests/data/released"
 RETIRED_PROFILES = ["long", "recipes", "recover", "conjunction-fast", "basins-fast"]
-RETIRED_FIGURES = ["length", "table-recipes", "recover", "table-recover"]
+RETIRED_FIGURES = ["length", "table-recipes", "recover", "table-recover", "forming", "capacity"]
 
 
 def lines(name):
