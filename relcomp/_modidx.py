@@ -594,6 +594,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                        'relcomp/commands/reproduce.py'),
                                             'relcomp.commands.reproduce.open_model': ( 'commands/reproduce.html#open_model',
                                                                                        'relcomp/commands/reproduce.py'),
+                                            'relcomp.commands.reproduce.open_sae': ( 'commands/reproduce.html#open_sae',
+                                                                                     'relcomp/commands/reproduce.py'),
                                             'relcomp.commands.reproduce.reproduce': ( 'commands/reproduce.html#reproduce',
                                                                                       'relcomp/commands/reproduce.py'),
                                             'relcomp.commands.reproduce.requested': ( 'commands/reproduce.html#requested',
