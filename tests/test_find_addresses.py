@@ -1,0 +1,55 @@
+"""`find_addresses` on rows that only look like a product, and on a product among broken rows."""
+
+import numpy as np
+import pytest
+
+import relcomp
+
+ROWS, DIMENSIONS = 600, 24
+
+
+def noisy(x, rng):
+    return x + 0.05 * rng.normal(size=x.shape)
+
+
+@pytest.mark.parametrize(
+    ("features", "k", "spread", "seed"),
+    [
+        (40, 2, 0, 0),
+        (10, 2, 0.2, 0),
+        (6, 3, 0, 0),
+        (6, 2, 0.2, 0),
+    ],
+)
+def test_any_k_of_n_features_are_no_product(features, k, spread, seed, monkeypatch):
+    monkeypatch.setattr("relcomp.factorize.search.MOST_SEARCHES", 1)  # the others only take time
+    rng = np.random.default_rng(seed)
+    rows = max(ROWS, 30 * features)
+    on = rng.random((rows, features)).argsort(1) < k
+    strengths = rng.uniform(1 - spread, 1 + spread, on.shape)
+    found = relcomp.find_addresses(noisy((on * strengths) @ rng.normal(size=(features, DIMENSIONS)), rng))
+    assert len(found.parts) > 1 and not found.factored
+
+
+def product(sizes):
+    rng = np.random.default_rng(0)
+    return noisy(sum(rng.normal(size=(n, DIMENSIONS))[rng.integers(n, size=ROWS)] for n in sizes), rng)
+
+
+def answer(x):
+    found = relcomp.find_addresses(x)
+    return found.factored, sorted(map(len, found.parts)), found.unexplained < 0.01
+
+
+@pytest.mark.parametrize("sizes", [[2, 2], [2, 2, 2, 2], [3, 4, 5]])
+def test_one_feature_from_each_set_is_a_product(sizes):
+    assert answer(product(sizes)) == (True, sizes, True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "scale", "offset"), [(1, 12, 10), (5, 4, 0), (30, 12, 0), (3, -1e30, 0), (30, 0, 0), (30, 0, 10)]
+)
+def test_a_few_broken_rows_change_nothing(rows, scale, offset):
+    x = product([5, 8]) + offset
+    x[:rows] *= scale
+    assert answer(x) == (True, [5, 8], True)
