@@ -40,9 +40,11 @@ def site_name(site: str, head: int) -> str:
     """The hook of a site, in a model whose address head is `head`."""
     return hooks_by_role(head)[site]
 
-# %% ../../nbs/pipeline/03_data.ipynb #7593971e
+# %% ../../nbs/pipeline/03_data.ipynb #93fb1d67
 @dataclass(frozen=True)
 class Data:
+    """Vectors, with each variable's label for each."""
+
     x: Vectors
     labels: dict[str, Ints]
 
@@ -81,11 +83,12 @@ SWAPS = {  # a variable's field in the prompts, and its kind of rival
     "E2": ("payload", "distractor"),
 }
 
-# %% ../../nbs/pipeline/03_data.ipynb #5b39f6b4
+# %% ../../nbs/pipeline/03_data.ipynb #ce200633
 FEWEST_PATCHED = 1_000  # of the test prompts, no experiment patches fewer
 
 
 def has_rivals(s: Toy) -> None:
+    """Raise ValueError if the test prompts lack a kind of rival."""
     asked = prompts(s.task, "test", s.prompts.test)[:FEWEST_PATCHED]
     for kind in RIVALS:
         if not len(rivals(asked, kind)[0]):
