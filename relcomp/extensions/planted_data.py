@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['CAUSE_CONTROLS', 'cause', 'total_variance', 'random_vectors', 'with_variance', 'planted', 'stretched', 'cause_figure',
-           'frequent_pairs', 'resample_rows', 'random_sae', 'controls_table', 'Cause', 'condition_data', 'score_row',
+           'frequent_pairs', 'resample_rows', 'random_sae', 'controls_table', 'Cause', 'condition_sets', 'score_row',
            'cause_trial', 'plan_cause']
 
-# %% ../../nbs/5_extensions/18_planted_data.ipynb #c2a4e328
+# %% ../../nbs/5_extensions/18_planted_data.ipynb #a8a6e086
+from itertools import product
 from typing import Annotated, Any
 
 import altair as alt
@@ -18,11 +19,11 @@ from pydantic import Field
 from scipy import sparse
 
 from ..circuit.linear_fits import additivity
-from .attention_scores import decompose, sae_trial
+from .attention_scores import Outcome, decompose, sae_sets, sae_trial
 from ..model.activations import Vectors
 from ..model.task import Ints, Task, stream
 from ..model.transformer import Transformer
-from ..pipeline.data import MODEL, Data, activations, load_model, site_name
+from ..pipeline.data import MODEL, Data, load_model
 from ..pipeline.model_stages import choose_model
 from ..pipeline.replication import TINY
 from ..pipeline.sae_stages import SHORT, reconstruction
@@ -43,7 +44,7 @@ from relcomp.report.charts import (
     spread,
     table_exhibit,
 )
-from ..runs.stages import Host, Job, Paused, Result, Stage
+from ..runs.stages import Host, Job, Result, Stage
 from ..sae.batchtopk import SAE, sparse_codes
 from ..sae.latent_scores import best_f1, parts_dictionary
 from ..sae_engine.trainer import SAERecipe
@@ -178,21 +179,18 @@ class Cause(Toy, frozen=True):
     prompts: Counts = Counts(sae=30_000)
     sae: SAERecipe = SHORT
 
-# %% ../../nbs/5_extensions/18_planted_data.ipynb #aad4e7e5
-def condition_data(
-    job: Job, counts: Counts, head: int, condition: str, level: float, seed: int
-) -> list[Data]:
-    """The training and test vectors of one condition. `level` is its share or its stretch."""
-    model = load_model(job)
+# %% ../../nbs/5_extensions/18_planted_data.ipynb #18bdc2f2
+def condition_sets(job: Job, counts: Counts, head: int, tags: dict[str, Any]) -> list[Data]:
+    """The training and test vectors of one condition, whose `level` is its share or its stretch."""
+    model, condition, seed = load_model(job), tags["data"], tags["seed"]
     if condition == "untrained":
         job = Job({"model": Transformer(model.task, model.shape, seed).to_bytes()}, device=job.device)
-    site = site_name("resid_post" if condition == "resid_post" else "address_head", head)
-    train = activations(job, site, "sae", counts.sae)
-    test = activations(job, site, "test", counts.test)
+    site = "resid_post" if condition == "resid_post" else "address_head"
+    train, test = sae_sets(job, site, head, sae=counts.sae, test=counts.test)
     if condition == "planted":
-        return planted([train, test], model.task, level, seed)
+        return planted([train, test], model.task, tags["level"], seed)
     if condition == "stretched":
-        return stretched([train, test], model.task, level)
+        return stretched([train, test], model.task, tags["level"])
     if condition == "frequent":
         train = Data(train.x[resample_rows(train.labels["joint"], model.task, seed)], labels={})
     return [train, test]
@@ -202,12 +200,10 @@ def score_row(table: str, tags: dict[str, Any], scores: dict[str, float]) -> Res
     """A stage's result that is one row of a table: an SAE's tags, and then its scores."""
     return Result({table: pd.DataFrame([tags | scores])}, note=f"joint F1 {scores['joint']:.2f}")
 
-# %% ../../nbs/5_extensions/18_planted_data.ipynb #57cc2585
-def cause_trial(
-    job: Job, counts: Counts, head: int, recipe: SAERecipe, tags: dict[str, Any]
-) -> Result | Paused:
+# %% ../../nbs/5_extensions/18_planted_data.ipynb #c66c3817
+def cause_trial(job: Job, counts: Counts, head: int, recipe: SAERecipe, tags: dict[str, Any]) -> Outcome:
     condition, size, seed = tags["data"], (tags["width"], tags["k"]), tags["seed"]
-    train, test = condition_data(job, counts, head, condition, tags["level"], seed)
+    train, test = condition_sets(job, counts, head, tags)
     y, frequent = test.labels, frequent_pairs(load_model(job).task, seed)
 
     def report_codes(codes: sparse.csr_array, fvu: float = np.nan) -> Result:
@@ -224,22 +220,21 @@ def cause_trial(
         return report_codes(parts_dictionary(y["E1"], y["R"]))
     if condition == "random":
         return report_codes(sparse_codes(random_sae(train.x, *size, seed).encode, test.x))
-    return sae_trial(job, train.x, test, size, recipe, seed, report)
+    return sae_trial(job, [train, test], size, recipe, seed, report, first=None)
 
-# %% ../../nbs/5_extensions/18_planted_data.ipynb #30da89fa
+# %% ../../nbs/5_extensions/18_planted_data.ipynb #85d14e5b
 def plan_cause(host: Host, s: Cause) -> None:
     head = choose_model(host, s)
     conditions = [("planted", share, size) for share in s.shares for size in s.sizes]
     conditions += [("stretched", factor, s.sizes[0]) for factor in s.stretches]
     conditions += [(control, 1, s.sizes[0]) for control in CAUSE_CONTROLS]
     stages = []
-    for seed in s.seeds:
-        for condition, level, (width, k) in conditions:
-            name = f"cause-{condition}-{level:g}-w{width}-k{k}-s{seed}"
-            tags = {"data": condition, "level": float(level), "width": width, "k": k, "seed": seed}
-            settings = {"counts": s.prompts, "head": head, "recipe": s.sae, "tags": tags}
-            trains = condition not in ("random", "parts")
-            stages.append(Stage(name, cause_trial, settings, {"model": MODEL}, trains=trains))
+    for seed, (condition, level, (width, k)) in product(s.seeds, conditions):
+        name = f"cause-{condition}-{level:g}-w{width}-k{k}-s{seed}"
+        tags = {"data": condition, "level": float(level), "width": width, "k": k, "seed": seed}
+        settings = {"counts": s.prompts, "head": head, "recipe": s.sae, "tags": tags}
+        trains = condition not in ("random", "parts")
+        stages.append(Stage(name, cause_trial, settings, {"model": MODEL}, trains=trains, tables=["cause"]))
     host.run(stages)
 
 # %% ../../nbs/5_extensions/18_planted_data.ipynb #c1b87ada

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['CENSUS_RECIPES', 'CENSUS_PATCHED', 'TINY_MODELS', 'seeds', 'recipe_of', 'accuracy_on_withheld', 'accuracy_at_length',
            'census_table', 'Seeds', 'dimensions_spanned', 'activation_shape', 'census', 'generalisation', 'census_sae',
-           'shortcut_accuracies', 'census_stages', 'plan_seeds']
+           'shortcuts_stage', 'census_stages', 'plan_seeds']
 
-# %% ../../nbs/5_extensions/22_second_circuit.ipynb #5d2a0735
+# %% ../../nbs/5_extensions/22_second_circuit.ipynb #02b729f5
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,14 +17,14 @@ from pydantic import Field
 from ..circuit.head_roles import READABLE, by_role, carried, probe_sites
 from ..circuit.linear_fits import class_means
 from ..circuit.patching import interventions
-from .attention_scores import sae_trial
+from .attention_scores import Outcome, sae_sets, sae_trial
 from .planted_data import score_row
 from ..model.activations import Vectors, accuracy, collect, predict
 from ..model.task import Ints, Prompts, Task, sample, stream
 from ..model.training import Recipe, withheld
 from ..model.transformer import Transformer
 from ..pipeline.claims import CIRCUIT
-from ..pipeline.data import activations, carriers, has_rivals, load_model, site_name, tagged, used
+from ..pipeline.data import carriers, has_rivals, load_model, site_name, tagged, used
 from ..pipeline.ledger import judge, measured
 from relcomp.pipeline.model_stages import (
     baselines_table,
@@ -38,7 +38,7 @@ from ..pipeline.replication import SMOKE, TINY
 from ..pipeline.sae_stages import SHORT, snapshot
 from ..pipeline.settings import SAE_SITES, Counts, Experiment, Seed, Size, Toy
 from ..report.charts import Exhibit, Tables, shows, table_exhibit
-from ..runs.stages import Host, Job, Paused, Result, Stage
+from ..runs.stages import Host, Job, Result, Stage
 from ..sae.batchtopk import SAE
 from ..sae_engine.trainer import SAERecipe
 
@@ -160,38 +160,36 @@ def generalisation(job: Job, facts: tuple[int, ...], n: int, tags: dict[str, Any
     capacity = pd.DataFrame(tags | {"facts": lengths, "accuracy": accuracies})
     return Result({"capacity": capacity, "unseen": pd.DataFrame([tags | accuracy_on_withheld(model, n)])})
 
-# %% ../../nbs/5_extensions/22_second_circuit.ipynb #83cfad45
-def census_sae(job: Job, s: Seeds, site: str, head: int, tags: dict[str, Any]) -> Result | Paused:
-    train = activations(job, site_name(site, head), "sae", s.prompts.sae)
-    test = activations(job, site_name(site, head), "test", s.prompts.test)
+# %% ../../nbs/5_extensions/22_second_circuit.ipynb #df70ff46
+def census_sae(job: Job, s: Seeds, site: str, head: int, tags: dict[str, Any]) -> Outcome:
+    train, test = sae_sets(job, site, head, sae=s.prompts.sae, test=s.prompts.test)
 
     def report(sae: SAE) -> Result:
         return score_row("census_saes", tags | {"site": site, "step": s.sae.steps}, snapshot(sae, test))
 
-    return sae_trial(job, train.x, test, s.size, s.sae, seed=0, report=report)
+    return sae_trial(job, [train, test], s.size, s.sae, seed=0, report=report, first=None)
 
 
-def shortcut_accuracies(job: Job, task: Task, n: int) -> Result:
+def shortcuts_stage(job: Job, task: Task, n: int) -> Result:
     return Result({"baselines": baselines_table(sample(task, n, stream("test")))})
 
-# %% ../../nbs/5_extensions/22_second_circuit.ipynb #e679771a
+# %% ../../nbs/5_extensions/22_second_circuit.ipynb #b3c5c057
 def census_stages(s: Seeds, seed: int, head: int) -> list[Stage]:
     """The stages that measure one trained model."""
     name = f"seed{seed}"
     inputs = {"model": f"models/{name}.safetensors"}
     tags = {"model": name, "recipe": recipe_of(seed)}
-    stages = [
-        Stage(f"census-{name}", census, {"counts": s.prompts, "head": head, "tags": tags}, inputs),
-        Stage(
-            f"limits-{name}", generalisation, {"facts": s.facts, "n": s.prompts.test, "tags": tags}, inputs
-        ),
-    ]
+    settings = {"counts": s.prompts, "head": head, "tags": tags}
+    stages = [Stage(f"census-{name}", census, settings, inputs, tables=["census", "carriers"])]
+    settings = {"facts": s.facts, "n": s.prompts.test, "tags": tags}
+    stages += [Stage(f"limits-{name}", generalisation, settings, inputs, tables=["capacity", "unseen"])]
     for site in SAE_SITES:
         settings = {"s": s.only(seed), "site": site, "head": head, "tags": tags}
-        stages.append(Stage(f"sae-{name}-{site}", census_sae, settings, inputs, trains=True))
+        stage = Stage(f"sae-{name}-{site}", census_sae, settings, inputs, trains=True, tables=["census_saes"])
+        stages.append(stage)
     return stages
 
-# %% ../../nbs/5_extensions/22_second_circuit.ipynb #913b1387
+# %% ../../nbs/5_extensions/22_second_circuit.ipynb #e9e3291a
 def plan_seeds(host: Host, s: Seeds) -> None:
     trainings = {}
     for seed in s.seeds:
@@ -203,7 +201,8 @@ def plan_seeds(host: Host, s: Seeds) -> None:
     stages = []
     for seed in trained:
         stages += census_stages(s, seed, int(vetted_row(host, f"seed{seed}").address_head))
-    host.run([*stages, Stage("baselines", shortcut_accuracies, {"task": s.task, "n": s.prompts.test})])
+    settings = {"task": s.task, "n": s.prompts.test}
+    host.run([*stages, Stage("baselines", shortcuts_stage, settings, tables=["baselines"])])
 
 # %% ../../nbs/5_extensions/22_second_circuit.ipynb #25fa8bb3
 TINY_MODELS = {"task": SMOKE["task"], "model": SMOKE["model"], "training": {"steps": 30}}
