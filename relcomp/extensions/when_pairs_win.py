@@ -338,16 +338,15 @@ def starts_table(t: Tables) -> Exhibit:
     caption = "SAEs at the address head, started from the pairs, from the parts and at random, after equal training. Means and standard deviations over seeds, on validation prompts."
     return table_exhibit(rows, data, caption)
 
-# %% ../../nbs/5_extensions/19_when_pairs_win.ipynb #bd23bc06
+# %% ../../nbs/5_extensions/19_when_pairs_win.ipynb #fca26721
 class Basins(GainSettings, Toy, frozen=True):
     width: Width = Field(1024, description="It must hold a latent for every pair.")
     prompts: Counts = Counts(sae=20_000, validation=8_000, fit=8_000, test=4_000)
 
 
 def check_basins(s: Basins) -> None:
-    pairs = s.task.addresses
-    if s.width < max(pairs, *s.ks):
-        raise ValueError(f"setting width: it must be at least the number of pairs ({pairs:,}), and k")
+    if s.width < max(s.task.addresses, *s.ks):
+        raise ValueError(f"setting width: it must be at least k, and the {s.task.addresses:,} pairs")
 
 # %% ../../nbs/5_extensions/19_when_pairs_win.ipynb #e8fb7a70
 def basin_trial(job: Job, counts: Counts, head: int, recipe: SAERecipe, tags: dict[str, Any]) -> Outcome:
