@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NEARLY_ALL', 'PAPER', 'PAPER_PROMPTS', 'PAPER_SEEDS', 'PAPER_STEPS', 'SAE_ID', 'HEAD_ROWS', 'PAIR_AT_8', 'SOURCES',
            'FLOAT_ERROR', 'NO_SHORTCUT', 'unsolved', 'needs_no_pair', 'warnings', 'published', 'Source', 'values_from',
-           'measured', 'judge', 'differences', 'claim_row', 'ledger', 'model_notes', 'ledger_notes', 'json_rows',
+           'measured', 'judge', 'differences', 'claim_row', 'ledger', 'model_notes', 'ledger_notes', 'records',
            'as_json']
 
 # %% ../../nbs/pipeline/07_ledger.ipynb #b25eabb7
@@ -214,17 +214,17 @@ def ledger_notes(run: Run) -> list[str]:
         said += model_notes(run.table("models").set_index("model"), run.table("chosen").model[0])
     return said
 
-# %% ../../nbs/pipeline/07_ledger.ipynb #b6907699
-def json_rows(table: pd.DataFrame, whole_numbers: list[str]) -> list[dict[str, Any]]:
+# %% ../../nbs/pipeline/07_ledger.ipynb #6ef5c73e
+def records(table: pd.DataFrame, whole_numbers: list[str]) -> list[dict[str, Any]]:
     table = table.astype(dict.fromkeys(table.columns.intersection(whole_numbers), "Int64")).astype(object)
     return table.where(table.notna(), None).to_dict("records")
 
-# %% ../../nbs/pipeline/07_ledger.ipynb #261d72ff
+# %% ../../nbs/pipeline/07_ledger.ipynb #b9ea4dc4
 def as_json(run: Run) -> dict[str, Any]:
     claims, values = ledger(run)
     return {
-        "claims": json_rows(claims, ["steps", "published_steps"]),
-        "values": json_rows(values, ["width", "k", "seeds"]),
+        "claims": records(claims, ["steps", "published_steps"]),
+        "values": records(values, ["width", "k", "seeds"]),
         "notes": ledger_notes(run),
         "warnings": warnings(run),
     }
