@@ -114,7 +114,7 @@ def test_a_kernel_compiles_with_nowhere_to_keep_its_code(monkeypatch):
 @pytest.fixture
 def gated(monkeypatch):
     """An architecture with a layer and a rule of its own."""
-    monkeypatch.setattr("relcomp.sae.batchtopk.ARCHITECTURES", {})
+    monkeypatch.setattr("relcomp.sae.batchtopk.SAE_CLASSES", {})
 
     class Gated(relcomp.SAE):
         architecture = "Gated"
@@ -156,12 +156,10 @@ USE_IT = """
 import pathlib, numpy as np
 from nbdev.export import nb_export
 
-for notebook in pathlib.Path("nbs/4_sae").iterdir():
+for notebook in pathlib.Path("nbs/3_sae").iterdir():
     nb_export(notebook)
 
 import relcomp
-from relcomp.beyond import recover
-from relcomp.runs.stages import Job
 
 assert pathlib.Path(relcomp.__file__).parent.parent == pathlib.Path.cwd()
 run = relcomp.reproduce("run", config="nested.toml")
@@ -172,11 +170,6 @@ assert len(run.table("saes")) == 1
 rng = np.random.default_rng(0)
 labels = {"a": rng.integers(3, size=300), "b": rng.integers(3, size=300)}
 assert relcomp.audit(rng.normal(size=(300, 8)), labels, ["a", "b"], sae=file)["sae"]["latents"] == 16
-
-s = recover.Recover(width=16, prompts=run.settings["prompts"], sae=run.settings["sae"])
-assert ("Nested-data", 2) in recover.methods(s, "address_head")
-tags = {"site": "address_head", "method": "Nested-data", "size": 2, "seed": 0}
-assert recover.trial(Job({"model": run.read("model.safetensors")}), s, 0, tags).tables["recover"].fvu[0] < 1
 """
 SMALL = """
 profile = "smoke"
@@ -195,13 +188,13 @@ def test_an_architecture_takes_one_notebook_and_one_line(tmp_path):
 
     shutil.copytree(ROOT / "relcomp", tmp_path / "relcomp")
     shutil.copy(ROOT / "settings.ini", tmp_path)
-    (folder := tmp_path / "nbs/4_sae").mkdir(parents=True)
+    (folder := tmp_path / "nbs/3_sae").mkdir(parents=True)
     cells = ["#| default_exp sae.nested", f"#| export\n{definition}"]
-    write_nb(new_nb([mk_cell(cell) for cell in cells]), folder / "09_nested.ipynb")
+    write_nb(new_nb([mk_cell(cell) for cell in cells]), folder / "nested.ipynb")
     model = read_nb(ROOT / "nbs/3_sae/10_batchtopk.ipynb")
     for cell in model.cells:
         cell.source = re.sub(r"^MODULES: .*", line, cell.source, flags=re.MULTILINE)
-    write_nb(model, folder / "01_model.ipynb")
+    write_nb(model, folder / "10_batchtopk.ipynb")
     (tmp_path / "nested.toml").write_text(f"{SMALL}{setting}\nsteps = 100\n")
 
     subprocess.run([sys.executable, "-c", USE_IT], cwd=tmp_path, check=True)
@@ -209,13 +202,12 @@ def test_an_architecture_takes_one_notebook_and_one_line(tmp_path):
 
 ON_AVX2 = """
 from execnb.nbio import read_nb
-from relcomp.sae import screen
+from relcomp.sae_engine import int8_screen
 
-assert screen.HAS_BYTE_PRODUCT and not screen.VNNI
-for chapter in ("06_fast", "08_codes"):
-    for cell in read_nb(f"nbs/4_sae/{chapter}.ipynb").cells:
-        if cell.cell_type == "code" and "relcomp.show" not in cell.source:
-            exec(cell.source)
+assert int8_screen.HAS_BYTE_PRODUCT and not int8_screen.VNNI
+for cell in read_nb("nbs/sae_engine/04_step.ipynb").cells:
+    if cell.cell_type == "code" and "relcomp.show" not in cell.source:
+        exec(cell.source)
 """
 
 
