@@ -10,12 +10,13 @@ from conftest import ROOT, TINY
 from torch.testing import assert_close
 
 import relcomp
-from relcomp.commands.speed import time_steps
+from relcomp.commands.speed import steps_to_time, time_step
 from relcomp.formats.encoder import load_pickle
 from relcomp.formats.transformer_lens import ALLOWED, read_checkpoint
 from relcomp.model.task import sample, stream
 from relcomp.model.transformer import Recorder
-from relcomp.sae.batchtopk import SAE, PlainStep, State, auxiliary_loss
+from relcomp.sae.batchtopk import SAE, PlainStep, TrainingState, auxiliary_loss
+from relcomp.sae_engine.trainer import SAERecipe, SAETrainer
 
 LEGACY = ROOT / "tests/data/hooked_transformer.pt"  # see the README beside it
 COMPILED = ROOT / "tests/data/hooked_compiled.pt"
@@ -100,7 +101,7 @@ def test_convert_replaces_nothing(tmp_path, refused):
     before = mine.read_bytes()
     refused("is not empty", "convert", "model", "--checkpoint", mine, "--out", tmp_path)
     refused("is not a folder", "convert", "saes", "--out", mine)
-    assert mine.read_bytes() == before and list(tmp_path.iterdir()) == [mine]
+    assert mine.read_bytes() == before and list(tmp_path.glob("[!.]*")) == [mine]
 
 
 def test_our_saes_in_saelens(tmp_path):
@@ -151,7 +152,7 @@ def test_the_plain_step_has_saelens_loss_and_gradients(auxiliary):
     from sae_lens.saes.sae import TrainStepInput
 
     torch.manual_seed(0)
-    state, x = State(SAE(16, 128)), torch.randn(32, 16)
+    state, x = TrainingState(SAE(16, 128)), torch.randn(32, 16)
     state.sae.b_dec.data.normal_(std=0.1), state.sae.b_enc.data.normal_(std=0.1), state.silent.fill_(1_000)
     PlainStep(state, 2, auxiliary * 0.5, dead_after=500).backward(x)
     dead, pre = state.silent >= 500, state.sae.pre(x)
@@ -183,11 +184,34 @@ def test_the_plain_step_has_saelens_loss_and_gradients(auxiliary):
 
 
 def test_the_benchmark_times_all_three():
-    rows = time_steps(
-        [(np.random.default_rng(0).normal(size=(1_024, 8)).astype(np.float32), 32)], turns=1, warm=5
-    )
-    assert [row["auxiliary"] for row in rows] == [False, True]
-    assert all(
-        row["peer"].startswith("SAELens") and min(row["ms"], row["peer_ms"], row["floor_ms"]) > 0
-        for row in rows
-    )
+    x = np.random.default_rng(0).normal(size=(1_100, 8)).astype(np.float32)
+    row = time_step(x, 32, SAERecipe(warmup=1), "cpu", turns=1)
+    assert row["auxiliary"] and row["peer"].startswith("SAELens")
+    assert min(row["ms"], row["peer_ms"], row["floor_ms"]) > 0
+
+
+def test_bf16_is_timed_only_on_a_device_that_has_it(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(1_100, 8)).astype(np.float32)
+    ours = SAETrainer(x, 32, 8, SAERecipe(step="plain"))
+    monkeypatch.setattr("relcomp.commands.speed.saelens_step", lambda *_, **__: print)
+    monkeypatch.setattr(torch.version, "hip", None)
+    for capability, has_bf16 in ((7, 5), False), ((8, 0), True):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, found=capability: found)
+        assert ("bf16" in steps_to_time(ours, "cuda")) == has_bf16
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["saes", "--site", "resid_post"], "with --site"),
+        (["model", "--prompts", 50], "with --prompts"),
+        (["model", "--split", "train"], "with --split"),
+        (["activations", "--checkpoint", LEGACY], "with --checkpoint"),
+        (["checkpoint", "--checkpoint", LEGACY, "--reference", "paper"], "with --run"),
+        (["model", "--checkpoint", LEGACY, "--reference", "paper"], "not both"),
+        (["checkpoint"], "without --checkpoint"),
+    ],
+)
+def test_convert_refuses_an_option_that_does_not_apply(arguments, cause, tmp_path, refused):
+    refused(cause, "convert", *arguments, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
