@@ -30,7 +30,7 @@ def tables(folder):
 
 def contents(folder):
     """All that lies in a folder: each file's bytes, and None for a folder."""
-    paths = [path for path in Path(folder).rglob("*") if path.name != ".lock"]
+    paths = [path for path in Path(folder).rglob("*") if path.name not in (".lock", ".relcomp-lock")]
     return {path.relative_to(folder): path.read_bytes() if path.is_file() else None for path in paths}
 
 

@@ -1,23 +1,29 @@
 """The command line, as users meet it."""
 
 import json
-import shutil
+import os
+import signal
 import subprocess
 import sys
 from contextlib import redirect_stdout
 
 import pytest
-from conftest import cli, contents
+from conftest import TINY, cli, contents
 
 import relcomp
 from relcomp.commands.reproduce import requested
 from relcomp.pipeline.settings import override
+from relcomp.runs.files import output_folder
 
 
 def test_help_imports_nothing_heavy():
     code = "import sys, relcomp.commands.cli; print(sorted({'torch', 'pandas', 'altair', 'numpy'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
     assert "reproduce" in cli("--help").stdout
+
+
+def test_the_version(main):
+    assert main("--version") == (0, f"relcomp {relcomp.__version__}\n", "")
 
 
 def test_the_ledger_as_json(main):
@@ -29,9 +35,17 @@ def test_the_ledger_as_json(main):
     )
 
 
-def test_another_task_is_not_comparable(tiny, main):
+def test_another_task_is_not_comparable_and_prints_its_own_results(tiny, folder, main):
     assert {c["verdict"] for c in relcomp.claims(tiny)["claims"]} == {"not comparable"}
     assert "lacks the paper's split" in main("claims", "--run", tiny, "--values")[1]
+    run = relcomp.open_run(tiny)
+    f1 = run.table("best_f1").query("variable == 'joint' and site == 'address_head'").f1.item()
+    for command in (
+        ["claims", "--run", folder],
+        ["reproduce", "--config", TINY, "--jobs", 1, "--out", folder],
+    ):
+        rows = [line.split() for line in main(*command)[1].splitlines()]
+        assert ["best_f1.joint.address_head.w16.k2", f"{f1:.4g}"] in rows
 
 
 @pytest.mark.parametrize(
@@ -89,20 +103,11 @@ def test_redirected_output_is_utf8_and_a_printed_config_reads_back(encoding, tmp
     assert experiment.name == "paper" and override(experiment.settings, changes) == experiment.settings
 
 
-def test_claims_shows_every_track_and_its_json_only_the_default(tiny, tmp_path, main, monkeypatch):
-    alone = main("claims", "--json")
-    shutil.copytree(
-        relcomp.reference().path, tmp_path / "paper", ignore=shutil.ignore_patterns("*.safetensors")
-    )
-    shutil.copytree(tiny, tmp_path / "authors")
-    monkeypatch.setattr("relcomp.commands.results.REFERENCE", tmp_path)
-
-    lines = main("claims")[1].splitlines()
-    assert lines[0].startswith("WARNING for authors")
-    header = next(line for line in lines if line.startswith("claim"))
-    assert header.index("authors") < header.index("paper (the fast recipe)")
-    assert main("claims", "--json") == alone
-    assert main("claims", "--reference", "authors") == main("claims", "--run", tiny)
+def test_claims_shows_the_default_run(tiny, main, monkeypatch):
+    for flags in ([], ["--json"]):
+        default = main("claims", *flags)
+        assert default == main("claims", "--reference", "authors", *flags)
+        assert default != main("claims", "--reference", "paper", *flags)
 
     monkeypatch.setenv("RELCOMP_RUN", str(tiny))
     assert main("claims") == main("claims", "--run", tiny)
@@ -121,10 +126,30 @@ def test_figures_replaces_only_its_own_files(folder, tmp_path, main, refused):
     assert main(*command, "--out", tmp_path)[0] == 0
 
 
+@pytest.mark.parametrize("command", [["figures", "table-probes"], ["verify", "--jobs", 1]])
+def test_sigterm_leaves_no_folder(command, tiny, tmp_path, main, monkeypatch):
+    monkeypatch.setattr("relcomp.commands.verify.recompute_stages", lambda *_: {})
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    assert main(*command, "--run", tiny, "--out", tmp_path / "out")[0] == 128 + signal.SIGTERM
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_two_commands_never_share_a_folder(tiny, tmp_path, refused):
+    with output_folder(tmp_path):
+        for command in (
+            ["reproduce", "--config", TINY, "--jobs", 1],
+            ["figures", "table-probes", "--run", tiny],
+            ["verify", "--run", tiny],
+            ["convert", "model", "--run", tiny],
+        ):
+            refused("another relcomp is writing", *command, "--out", tmp_path)
+
+
 def test_a_run_is_never_written_into_what_it_reads(folder, refused):
     before = contents(folder)
-    refused("lies inside the run", "verify", "--run", folder, "--out", folder / "tables/copy")
-    refused("is not empty", "verify", "--run", folder, "--out", folder)
+    refused("would change the input", "verify", "--run", folder, "--out", folder / "tables/copy")
+    refused("would change the input", "verify", "--run", folder, "--out", folder)
+    refused("is not empty", "verify", "--run", folder, "--out", folder.parent)
     refused(
         "the checkpoint lies in", "reproduce", "--out", folder, "--checkpoint", folder / "model.safetensors"
     )

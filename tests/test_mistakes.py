@@ -98,7 +98,7 @@ def home(inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "home"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     for work in (
-        "relcomp.runs.runner.Crew.work",
+        "relcomp.runs.runner.WorkQueue.work",
         "relcomp.commands.speed.time_steps",
         "relcomp.commands.score.exam_at",
     ):

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from conftest import TINY, contents, tables
+from conftest import TINY, tables
 
 import relcomp
 from relcomp.commands.verify import recorded_settings
 from relcomp.model.training import TransformerTrainer
+from relcomp.runs.files import files_in
 from relcomp.runs.torch_state import one_thread
 
 rng = np.random.default_rng(0)
@@ -34,12 +35,13 @@ def weights(module):
 
 
 def converted(what, run, out):
-    relcomp.convert(what, out, run=run, prompts=50)
-    return {path: sorted(data or b"") for path, data in contents(out).items()}  # a header's order may vary
+    relcomp.convert(what, out, run=run, **({"prompts": 50} if what == "activations" else {}))
+    return {name: sorted((out / name).read_bytes()) for name in files_in(out)}  # a header's order may vary
 
 
 CALLS = {
     "open_model": lambda run, _: weights(relcomp.open_model(run)),
+    "open_sae": lambda run, _: weights(relcomp.open_sae("resid_post", run)),
     "SAE.from_bytes": lambda run, _: weights(relcomp.SAE.from_bytes(min(run.glob("saes/*")).read_bytes())),
     "prompt": lambda *_: relcomp.prompt([(1, 2, 3), (4, 5, 6)], (1, 2)).tolist(),
     "train_sae": lambda *_: weights(relcomp.train_sae(X, 16, 2, steps=30)),

@@ -11,9 +11,10 @@ import torch
 import relcomp
 from relcomp.commands.figures import CATALOGUE
 from relcomp.commands.reproduce import experiment_named
-from relcomp.commands.results import shipped
+from relcomp.commands.verify import rehearse
 from relcomp.extensions.language_model import CITIES, NAMES, VERBS, WORDINGS
 from relcomp.report.registry import PROFILE_NAMES
+from relcomp.runs.folder import shipped
 
 # Profiles that differ only in their default values are one experiment, and run once.
 KINDS = {(e.plan, type(e.settings)): e for e in map(experiment_named, PROFILE_NAMES)}
@@ -46,11 +47,10 @@ def test_an_experiment_runs_verifies_and_draws(experiment, tmp_path, request):
         given["hf_model"] = request.getfixturevalue("tiny_lm")
     run = relcomp.reproduce(tmp_path / "run", experiment.name, config=experiment.tiny, **given)
     assert run.tables and not run.record.failed
-    if experiment.name == "phases":  # which keeps no weights
-        (problem,) = relcomp.verify(run).problems
-        assert "nothing could be recomputed" in problem
-    elif "hf_model" not in given:  # its weights aren't in the run, so there is nothing to recompute from
-        assert relcomp.verify(run).ok
+    declared = {stage.name: set(stage.tables) for stage in rehearse(run).stages}
+    assert declared == {stage: set(run.record.stages[stage].tables) for stage in declared}
+    if "hf_model" not in given:  # its weights aren't in the run, so there is nothing to recompute from
+        assert relcomp.verify(run).problems == []
     for figure in experiment.figures:
         shown = relcomp.show(figure.name, run)
         assert len(shown.data) and all(shown.files().values())
@@ -113,8 +113,6 @@ def test_a_task_that_needs_no_pair_is_warned_of_though_the_model_solves_it(tmp_p
         ("quick", "sae.batch = 1000000000000", "setting sae.batch is too large"),
         ("seeds", "prompts.test = 1000000000000", "setting prompts.test is too large"),
         ("seeds", "task.distractor_rate = 0", "of the kind 'distractor', and no test prompt has one"),
-        ("recover", "task.distractor_rate = 0", "of the kind 'distractor', and no test prompt has one"),
-        ("recover", "prompts.sae = 100", "setting clusters: 2,048 is more than the"),
     ],
 )
 def test_settings_that_cant_be_run_are_refused_before_any_work(profile, settings, cause, tmp_path, refused):

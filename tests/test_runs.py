@@ -21,12 +21,12 @@ import pytest
 from conftest import TINY, contents, tables
 
 import relcomp
-from relcomp.runs.executors import Inline, executor
+from relcomp.pipeline import replication
+from relcomp.runs.executors import Inline, executor, library_versions
 from relcomp.runs.folder import Record, Run
-from relcomp.runs.recompute import stray_files
-from relcomp.runs.runner import Crew, Runner, check_folder, writing
+from relcomp.runs.recompute import file_problems
+from relcomp.runs.runner import Runner, WorkQueue, writing
 from relcomp.runs.stages import Paused, Result, Stage
-from relcomp.study import replication
 
 COMMAND = "reproduce", "--config", TINY, "--jobs", 1
 
@@ -69,12 +69,11 @@ def spell(job, word, file):
 
 def spell_into(path, **words):
     """A run of stages that cost nothing. Returns what the folder presents as current."""
-    check_folder(path)
     with writing(path, Record(profile="demo", settings=words)) as writer:
-        runner = Runner(writer, Crew(Inline()))
+        runner = Runner(writer, WorkQueue(Inline()))
         runner.run([Stage(name, spell, {"word": w, "file": f"saes/{name}.bin"}) for name, w in words.items()])
         runner.publish()
-    assert list(stray_files(Run(path))) == [] and Run(path).edited() == []
+    assert list(file_problems(Run(path))) == [] and Run(path).edited() == []
     return tables(path), {file.name: file.read_bytes() for file in path.glob("saes/*.bin")}
 
 
@@ -145,12 +144,12 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_resumes(tiny, folder, main):
     assert main(*COMMAND, "--out", folder)[0] == 0 and tables(folder) == tables(tiny)
 
 
-def local_cluster(**scheduler):
+def local_cluster(threads=1, **scheduler):
     from distributed import LocalCluster
 
     where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     return LocalCluster(
-        n_workers=0, threads_per_worker=1, processes=False, scheduler_kwargs=scheduler, **where
+        n_workers=0, threads_per_worker=threads, processes=False, scheduler_kwargs=scheduler, **where
     )
 
 
@@ -213,6 +212,24 @@ def test_a_cluster_that_gives_up_on_its_workers(tmp_path, main):
         assert "workers died" in last_words(
             main, cluster, tmp_path / "run", lambda: kill_when_busy(cluster, worker)
         )
+
+
+@pytest.mark.parametrize(
+    ("threads", "ours", "cause"),
+    [
+        (2, {}, "a worker has 2 threads"),
+        (1, {"relcomp": "0.0.1"}, "on a worker and 0.0.1 here"),
+        (1, {"no-such-library": "1"}, "no-such-library is missing on a worker"),
+        (1, {"torch": f"{library_versions()['torch'].partition('+')[0]}+cu000"}, "unknown device"),
+    ],
+)
+def test_an_unfit_worker_is_refused_before_any_work(threads, ours, cause, tmp_path, refused, monkeypatch):
+    monkeypatch.setattr("relcomp.runs.executors.library_versions", lambda: library_versions() | ours)
+    with local_cluster(threads) as cluster:
+        cluster.scale(1)
+        flags = "--device", "gpu", "--scheduler", cluster.scheduler_address
+        refused(cause, *COMMAND, "--out", tmp_path / "run", *flags)
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_scheduler_that_closes(tmp_path, main):

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['RunOption', 'Json', 'Jobs', 'Device', 'Overwrite', 'Reference', 'chosen', 'cores', 'write_utf8', 'print_table',
-           'Board', 'notices_to', 'progress']
+           'ProgressDisplay', 'progress']
 
 # %% ../../nbs/commands/08_terminal.ipynb #602fc8e3
 import io
@@ -24,8 +24,10 @@ from typer import Option
 
 import relcomp
 
-# %% ../../nbs/commands/08_terminal.ipynb #804d3f8c
-RunOption = Annotated[Path | None, Option(help="A run folder. Default: the reference run.", metavar="DIR")]
+# %% ../../nbs/commands/08_terminal.ipynb #6ff044b8
+RunOption = Annotated[
+    Path | None, Option(help="A run folder. Default: the shipped run of authors.", metavar="DIR")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 Jobs = Annotated[int | None, Option(min=1, help="Local processes. Default: one a core, up to 4.")]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
@@ -72,17 +74,21 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
     width = None if sys.stdout.isatty() else 200
     Console(markup=False, highlight=False, emoji=False, width=width, force_jupyter=False).print(table)
 
-# %% ../../nbs/commands/08_terminal.ipynb #b5c5a39d
-class Board:
-    """Shows how far the stages have come."""
+# %% ../../nbs/commands/08_terminal.ipynb #899f0038
+class ProgressDisplay(logging.Handler):
+    """Shows how far the stages have come, and what is logged meanwhile."""
 
     def __init__(self, bars: Progress) -> None:
+        super().__init__()
         self.bars, self.started = bars, time.monotonic()
         self.whole, self.tasks = bars.add_task("stages", total=0, note=""), dict[str, TaskID]()
 
     def line(self, text: str) -> None:
         minutes, seconds = divmod(round(time.monotonic() - self.started), 60)
         self.bars.console.print(f"{minutes:3}:{seconds:02} {text}".rstrip())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.line(record.getMessage())
 
     def tell(self, stage: str, fraction: float, note: str) -> None:
         bars, tasks = self.bars, self.tasks
@@ -94,30 +100,19 @@ class Board:
         if fraction == 1 or (note and not bars.console.is_terminal):
             self.line(f"{stage} {fraction:.0%} {note}")
 
-# %% ../../nbs/commands/08_terminal.ipynb #e2b870e3
-@contextmanager
-def notices_to(show: Callable[[str], None]) -> Iterator[None]:
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            show(record.getMessage())
-
-    logger, handler = logging.getLogger("relcomp"), Handler()
-    level = logger.level
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-
-# %% ../../nbs/commands/08_terminal.ipynb #4e0432fe
+# %% ../../nbs/commands/08_terminal.ipynb #e80f2670
 @contextmanager
 def progress() -> Iterator[Callable[[str, float, str], None]]:
     """A listener to pass as a call's `progress`."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, force_jupyter=False)
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[note]}", markup=False)
+    logger = logging.getLogger("relcomp")
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
-        board = Board(bars)
-        with notices_to(board.line):
-            yield board.tell
+        display, level = ProgressDisplay(bars), logger.level
+        logger.setLevel(logging.INFO)
+        logger.addHandler(display)
+        try:
+            yield display.tell
+        finally:
+            logger.removeHandler(display)
+            logger.setLevel(level)

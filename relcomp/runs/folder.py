@@ -32,13 +32,13 @@ def _inside(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(_inside)]
 
-# %% ../../nbs/runs/03_folder.ipynb #677a63c1
+# %% ../../nbs/runs/03_folder.ipynb #84b5a67a
 class StageRecord(BaseModel):
     """A finished stage."""
 
     key: Name  # a hash of the stage's settings, inputs and version
     seconds: float  # on the clock
-    cpu_seconds: float | None = None  # None if some of the work was done by 0.1.0, which didn't count them
+    cpu_seconds: float | None = None  # None in a record that didn't count them
     device: str
     files: dict[Name, str]  # path → SHA-256
     tables: dict[Name, int]  # name → rows
@@ -137,7 +137,7 @@ def table_file(name: str) -> str:
 def part_file(stage: str, name: str) -> str:
     return f"parts/{stage}/{name}.csv"
 
-# %% ../../nbs/runs/03_folder.ipynb #fe03324b
+# %% ../../nbs/runs/03_folder.ipynb #0a9963c7
 class Run:
     """A run folder, open for reading: `table(name)`, `tables`, `settings`, `profile` and `path`."""
 
@@ -166,6 +166,12 @@ class Run:
             return parse_table(file.read_bytes(), self.record.tables[name])
         except (ValueError, csv.Error) as error:
             raise damaged(file, str(error).strip()) from None
+
+    def rows(self, stage: str, name: str) -> pd.DataFrame:
+        """The rows of a table that one stage made."""
+        if name not in self.tables or stage not in self.record.tables[name].parts:
+            raise damaged(self.path / "run.json", f"it has no rows of {stage} in the table {name}")
+        return self.table(name).iloc[self.record.tables[name].span(stage)].reset_index(drop=True)
 
     def edited(self) -> list[str]:
         """The tables that are no longer as the run wrote them."""
