@@ -23,9 +23,10 @@ GET_QUARTO := $(if $(shell quarto --version 2>/dev/null | grep -E '^(1\.(9|[1-9]
 paper: install  ## Recompute from the stored weights, and render the site, the paper and the figures. RUN=DIR uses your run.
 	$(MAKE) -s -j 2 site
 
-test: install  ## Everything: the checks and the render, side by side, and then pytest.
+test: install .venv/oldest  ## Everything: the checks and the render, side by side, and then pytest.
 	$(MAKE) -j 2 check site
 	"$(BIN)/pytest" -n 2 --dist worksteal
+	PYTHONPATH=.venv/oldest "$(BIN)/pytest" -q tests/test_language_models.py -k "capped or byte_level or hub or adapter"
 
 check: .venv/installed  ## Lint, types, the import rule, the export, and every notebook's tests.
 	"$(BIN)/ruff" check
@@ -90,6 +91,11 @@ ifeq ($(TORCH) $(shell uname),cpu Linux)
 endif
 	$(PIP_INSTALL) --editable ".[dev]"
 	touch $@
+
+# The oldest transformers that we allow, since earlier ones ran some models wrongly.
+.venv/oldest: .venv/installed
+	rm -rf $@
+	"$(BIN)/pip" install --quiet --no-deps --target $@ "$$(grep -o 'transformers>=[0-9.]*' pyproject.toml | tr '>' '=')"
 
 .venv/bin/jupyter-lab: | .venv/installed
 	$(PIP_INSTALL) jupyterlab
