@@ -16,7 +16,7 @@ FILE = FINISHED / "saes/resid_post-w16-k2-s0.safetensors"
 
 
 def test_an_exported_sae_gets_its_shipped_scores(tmp_path, main, monkeypatch):
-    monkeypatch.setattr("relcomp.commands.score.ours", lambda *_: [])  # the same work again
+    monkeypatch.setattr("relcomp.commands.score.main_sae_card", lambda *_: [])  # the same work again
     relcomp.convert("saes", tmp_path / "saes")
     entry = tmp_path / "saes/address_head-w2048-k8-s0"
     status, printed, _ = main("score", "--sae", entry, "--site", "address_head", "--json")
@@ -83,7 +83,7 @@ def test_the_text_warns_first_and_shows_the_original_only_beside_its_task(main):
 
 
 def test_an_entry_that_cant_be_scored_is_refused_before_the_work(refused, monkeypatch):
-    monkeypatch.setattr("relcomp.commands.score.exam_at", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr("relcomp.commands.score.evaluation_data", lambda *_: pytest.fail("the work began"))
     head = relcomp.reference().path / "saes/address_head-w2048-k8-s0.safetensors"
     refused(
         "takes 128 dimensions, and the activations have 256", "score", "--sae", head, "--site", "resid_post"
@@ -91,6 +91,17 @@ def test_an_entry_that_cant_be_scored_is_refused_before_the_work(refused, monkey
     refused("holds no toy model", "score", "--sae", head, "--site", "address_head", "--reference", "lm")
     with pytest.raises(ValueError, match="4,096 of the SAE's latents fire on a vector"):
         relcomp.score(SimpleNamespace(encode=lambda x: torch.ones(len(x), 4_096)), "address_head")
+
+
+@pytest.mark.parametrize("site", ["address_head", "resid_post"])
+def test_an_sae_of_the_fast_recipes_model_needs_that_model_named(site, refused, monkeypatch):
+    monkeypatch.setattr("relcomp.commands.score.score_on", lambda sae, site, run, counts: run.profile)
+    paper, file = relcomp.reference("paper"), f"saes/{site}-w2048-k8-s0.safetensors"
+    refused("give --reference paper", "score", "--sae", paper.path / file, "--site", site)
+    assert relcomp.score(paper.path / file, site, run=paper) == "paper"
+    assert relcomp.score(relcomp.reference().path / file, site) == "authors"
+    poor = SimpleNamespace(encode=lambda x: x.relu(), decode=lambda code: 0 * code)  # on either model
+    assert relcomp.score(poor, site) == "authors"
 
 
 def test_the_guide_is_short():
