@@ -202,13 +202,13 @@ class Reader:
         self.run(tokens[:, : positions.max() + 1], {layer: partial(keep, layer) for layer in layers})
         return {layer: torch.cat(parts) for layer, parts in seen.items()}
 
-# %% ../../nbs/5_extensions/23_language_model.ipynb #8bdd163b
+# %% ../../nbs/5_extensions/23_language_model.ipynb #0676d6a3
 class Tuning(Section, frozen=True):
     """Fine-tuning, on the cross-entropy of the answer among the cities."""
 
     steps: int = Field(200, ge=1, description="Training steps.")
     batch: int = Field(16, ge=1, description="Prompts a step.")
-    lr: float = Field(2e-3, gt=0, description="Adam's learning tuning_rate.")
+    lr: float = Field(2e-3, gt=0, description="Adam's learning rate.")
     rank: int = Field(16, ge=1, description="Rank of the correction to each attention projection.")
 
 # %% ../../nbs/5_extensions/23_language_model.ipynb #70ede9b6
