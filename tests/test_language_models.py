@@ -1,16 +1,17 @@
-"""`capture` and the reader of the `lm` study, against each model's own forward pass."""
+"""`capture` and the reader of the `lm` study run the user's model: each against its own forward pass."""
 
 import json
+import os
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
+from conftest import ROOT
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 import relcomp
-from relcomp.auditing.hf_models import random_model
+from relcomp.auditing.hf_models import LOWEST_TRANSFORMERS, model_revision, random_model
 from relcomp.extensions.language_model import CITIES, NAMES, VERBS, WORDINGS, Reader
 from relcomp.model.task import stream
 
@@ -75,15 +76,56 @@ def save_model(folder, kind, **settings):
     return model, tokenizer
 
 
-@pytest.fixture(scope="module")
-def gpt(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gpt")
-    save_model(folder, "gpt2", n_positions=12)
+def save_sae(folder, hook, model="none", start_token=True, dimensions=16):
+    """An SAE in SAELens's files that rebuilds every row exactly."""
+    folder.mkdir()
+    both_signs = torch.cat([torch.eye(dimensions), -torch.eye(dimensions)])
+    weights = {"W_enc": both_signs.T.contiguous(), "W_dec": both_signs}
+    weights |= {"b_enc": torch.zeros(2 * dimensions), "b_dec": torch.zeros(dimensions)}
+    save_file(weights, folder / "sae_weights.safetensors")
+    about = {
+        "sae_lens_version": "6.0.0",
+        "hook_name": hook,
+        "model_name": str(model),
+        "prepend_bos": start_token,
+    }
+    sizes = {"architecture": "standard", "d_in": dimensions, "d_sae": 2 * dimensions}
+    (folder / "cfg.json").write_text(json.dumps(sizes | {"metadata": about}))
     return folder
 
 
-def layers(folder):
-    return {str(path.relative_to(folder)): np.load(path).tolist() for path in sorted(folder.rglob("*.npy"))}
+def edit_weights(folder, change):
+    weights = {name: t.clone() for name, t in load_file(folder / "model.safetensors").items()}
+    save_file(change(weights), folder / "edited")
+    (folder / "edited").replace(folder / "model.safetensors")
+
+
+def edit_config(folder, **settings):
+    (folder / "config.json").write_text(
+        json.dumps(json.loads((folder / "config.json").read_text()) | settings)
+    )
+
+
+def captured(folder, text="Alice lives in Rome", **options):
+    """The vector of one text, at the one layer that the options choose."""
+    out = folder.with_name(f"out-{len(list(folder.parent.iterdir()))}")
+    relcomp.capture({"text": [text]}, folder, out, **options or {"layers": [1]})
+    (path,) = out.glob("*.npy")
+    return torch.from_numpy(np.load(path)[0])
+
+
+def ids(text):
+    return torch.tensor([[WORDS.index(word) for word in text.split()]])
+
+
+def stream_of(model, text="<s> Alice lives in Rome", entry=2):
+    return model(ids(text), output_hidden_states=True).hidden_states[entry][0, -1]
+
+
+@pytest.fixture
+def home(tmp_path):
+    """The folder for a model."""
+    return tmp_path / "model"
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
@@ -114,86 +156,249 @@ def test_each_architecture_against_its_own_forward_pass(kind, tmp_path):
     assert all(up.grad.any() for up in list(reader.adapter)[1::2])
 
 
-def test_the_command_writes_what_the_audit_reads(gpt, tmp_path, main):
-    from relcomp.auditing.labels import read_labels
-    from relcomp.auditing.layers import open_capture
+@pytest.mark.parametrize(
+    ("kind", "block", "projection", "attention", "mlp"),
+    [
+        ("gpt2", "transformer.h.1", "attn.c_proj", "attn", "mlp"),
+        ("gpt_neox", "gpt_neox.layers.1", "attention.dense", "attention", "mlp"),  # side by side
+        ("opt", "model.decoder.layers.1", "self_attn.out_proj", "self_attn", "fc2"),  # flattens its tokens
+        ("phi", "model.layers.1", "self_attn.dense", "self_attn", "mlp"),  # one dropout for both
+        (
+            "gemma2",
+            "model.layers.1",
+            "self_attn.o_proj",
+            "post_attention_layernorm",
+            "post_feedforward_layernorm",
+        ),
+    ],
+)
+def test_an_sae_gets_the_site_that_it_names(kind, block, projection, attention, mlp, home):
+    model, _ = save_model(home, kind, **ARCHITECTURES[kind])
+    taken, given = {}, {}
+    for name, module in model.get_submodule(block).named_modules():
+        module.register_forward_hook(
+            lambda _, args, out, name=name: (taken.update({name: args}), given.update({name: out}), None)[2]
+        )
+    embedded, entering = stream_of(model, entry=0), stream_of(model, entry=1)
+    given = {name: given[name][0] if isinstance(given[name], tuple) else given[name] for name in given}
+    last = {name: given[name].reshape(5, 16)[-1] for name in (attention, mlp, "mlp") if name in given}
+    expected = {
+        "blocks.0.hook_resid_pre": embedded,
+        "blocks.1.hook_resid_pre": entering,
+        "blocks.1.attn.hook_z": taken[projection][0][0, -1],
+        "blocks.1.hook_attn_out": last[attention],
+        "blocks.1.hook_resid_mid": entering + last[attention],
+        "blocks.1.hook_mlp_out": last[mlp],
+        "layers.1.mlp": last.get("mlp", last[mlp]),
+    }
+    if kind == "gpt2":
+        expected["hook_embed"] = model.transformer.wte.weight[WORDS.index("Rome")]
+    for hook, vector in expected.items():
+        assert_close(captured(home, sae=save_sae(home.with_name(hook), hook)), vector, atol=1e-4, rtol=1e-4)
 
-    table = tmp_path / "texts.csv"
-    table.write_text(
-        "My texts\n\nwho;Text\n" + "\n\n".join(f"{i};{text}" for i, text in enumerate(TEXTS)) + "\n;\n"
-    )
-    status, out, errors = main(
-        "capture", table, "--hf-model", gpt, "--out", tmp_path / "out", "--random", "--json"
-    )
-    assert status == 0 and "random copy 100%" in errors
-    assert json.loads(out) == json.loads((tmp_path / "out/capture.json").read_text())
-    assert open_capture(tmp_path / "out").layers == [0, 1, 2]
-    assert read_labels(tmp_path / "out/labels.csv", ["who"], 4)[0].who.tolist() == list("0123")
-    relcomp.capture({"text": TEXTS}, gpt, tmp_path / "plain", random=True)
-    assert layers(tmp_path / "out") == layers(tmp_path / "plain")
+
+def test_a_site_that_we_cannot_record_is_refused(home):
+    save_model(home, "granite", **LLAMA, residual_multiplier=0.2)
+    for hook, cause in {
+        "blocks.1.hook_mlp_out": "can't find the outputs",
+        "blocks.1.mlp.hook_post": "hook_post, which we can't record",
+        "blocks.7.hook_resid_post": "in this model of 3 blocks",
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            captured(home, sae=save_sae(home.with_name(hook), hook))
 
 
-def test_the_control_follows_its_seed_alone(gpt, tmp_path):
-    state = torch.get_rng_state()
-    with torch.inference_mode():
-        for seed in (0, 7):
-            relcomp.capture({"text": TEXTS}, gpt, tmp_path / str(seed), layers=[2], random=True, seed=seed)
-    other, same = layers(tmp_path / "0"), layers(tmp_path / "7")  # the model was itself drawn from seed 7
-    assert (
-        other["random/layer-2.npy"]
-        != other["layer-2.npy"]
-        == same["layer-2.npy"]
-        == same["random/layer-2.npy"]
-    )
-    assert torch.get_rng_state().equal(state)
+def test_the_start_token_is_the_saes_and_comes_once(home):
+    from tokenizers import processors
 
+    model, tokenizer = save_model(home, "gpt2")
+    without = save_sae(home.with_name("without"), "blocks.1.hook_resid_post", home, start_token=False)
+    assert_close(captured(home, sae=without), stream_of(model, "Alice lives in Rome"))
+    with pytest.raises(ValueError, match="trained without a start token"):
+        captured(home, "<s> Alice lives", sae=without)
 
-def test_a_parquet_folder_keeps_its_order_and_bfloat16_stays_close(gpt, tmp_path):
-    (tmp_path / "parts").mkdir()
-    pd.DataFrame({"prompt": TEXTS[:1], "label": [" a"]}).to_parquet(tmp_path / "parts/2.parquet")
-    pd.DataFrame({"prompt": TEXTS[1:], "label": list("abc")}).to_parquet(tmp_path / "parts/10.parquet")
-    relcomp.capture(
-        tmp_path / "parts", gpt, tmp_path / "half", text="prompt", position="last", dtype="bfloat16"
-    )
-    relcomp.capture({"text": [t.replace("[[", "").replace("]]", "") for t in TEXTS]}, gpt, tmp_path / "full")
-    half, full = (np.load(tmp_path / name / "layer-0.npy") for name in ("half", "full"))
-    assert 0 < np.linalg.norm(half - full) < 0.05 * np.linalg.norm(full)
-    assert pd.read_parquet(tmp_path / "half/labels.parquet").label.tolist() == [" a", "a", "b", "c"]
-    with pytest.raises(ValueError, match="would add to the table"):
-        relcomp.capture(tmp_path / "parts", gpt, tmp_path / "parts/out", text="prompt")
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<pad>"]})
+    opening = processors.TemplateProcessing("<pad> <s> $A", special_tokens=[("<pad>", 0), ("<s>", 1)])
+    tokenizer.backend_tokenizer.post_processor = opening
+    tokenizer.save_pretrained(home)
+    for text in ("Alice lives", "<pad> <s> Alice lives"):
+        assert_close(captured(home, text), stream_of(model, "<pad> <s> Alice lives"))
+
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing("$A")  # as GPT-2's
+    tokenizer.save_pretrained(home)
+    with pytest.raises(ValueError, match="first token, an attention sink; begin each text with <s>"):
+        captured(home, "[[Alice]] lives")
+    assert_close(captured(home, "<s> [[Alice]] lives"), stream_of(model, "<s> Alice"))
+    save_sae(sae := home.with_name("sae"), "blocks.1.hook_resid_post")
+    assert_close(captured(home, "[[Alice]] lives", sae=sae), stream_of(model, "<s> Alice"))
 
 
 @pytest.mark.parametrize(
-    ("cause", "table", "flags"),
+    ("cause", "saved", "stated"),
     [
-        ("no column 'text'", "prompt\nAlice", []),
-        ("has no rows", "text\n", []),
-        ("row 2 has no text", "who,text\na,Alice\nb,", []),
-        ("row 2 has 0 spans", "text\n[[Alice]] is\nBob is", []),
-        ("row 1 has 21 tokens, and the model reads at most 12", "text\n" + "is " * 20, []),
-        ("numbers from 0 to 2", "text\nAlice", ["--layers", "1,3"]),
-        ("last or span", "text\nAlice", ["--position", "first"]),
-        ("the device abacus", "text\nAlice", ["--device", "abacus"]),
-        ("float32 or bfloat16", "text\nAlice", ["--dtype", "int8"]),
+        (r"have the weight model\.layers\.0\.mlp\.down_proj\.bias", {"mlp_bias": True}, {"mlp_bias": False}),
+        (r"have the weight model\.layers\.2", {}, {"num_hidden_layers": 2}),
+        (r"lack the weight model\.layers\.0\.mlp\.down_proj\.bias", {}, {"mlp_bias": True}),
+        (
+            "comes as code",
+            {},
+            {"architectures": ["OwnLlama"], "auto_map": {"AutoModelForCausalLM": "own.OwnLlama"}},
+        ),
     ],
 )
-def test_a_mistake_is_refused_before_the_model_is_loaded(cause, table, flags, gpt, tmp_path, refused):
-    (tmp_path / "texts.csv").write_text(table)
-    refused(cause, "capture", tmp_path / "texts.csv", "--hf-model", gpt, "--out", tmp_path / "out", *flags)
-    assert not (tmp_path / "out").exists()
+def test_files_that_describe_another_model_are_refused(cause, saved, stated, home):
+    save_model(home, "llama", **LLAMA | saved)
+    edit_config(home, **stated)
+    with pytest.raises(ValueError, match=cause):
+        captured(home)
 
 
-def test_capture_replaces_nothing_and_leaves_nothing_when_stopped(gpt, tmp_path, refused):
-    def stop(stage, fraction, note):
-        if fraction > 0:
-            raise KeyboardInterrupt
+def test_what_the_stream_does_not_need_is_not_asked_for(home):
+    """Another head, an old mask, weights in torch's format, and a text past the trained length of rotary positions."""
+    model, _ = save_model(home, "llama", **LLAMA | {"max_position_embeddings": 3})
+    extra = {"score.weight": torch.ones(1, 16), "model.layers.0.self_attn.masked_bias": torch.ones(1)}
+    edit_weights(home, lambda weights: {k: v for k, v in weights.items() if "lm_head" not in k} | extra)
+    assert_close(captured(home), stream_of(model))
+    torch.save(model.state_dict(), home / "pytorch_model.bin")
+    (home / "model.safetensors").unlink()
+    assert_close(captured(home), stream_of(model))
 
-    (table := tmp_path / "labels.csv").write_text("text\nAlice is")
-    refused("is not empty", "capture", table, "--hf-model", gpt, "--out", tmp_path)
-    refused("is not a folder", "capture", table, "--hf-model", gpt, "--out", table)
-    with pytest.raises(KeyboardInterrupt):
-        relcomp.capture(table, gpt, tmp_path / "out", progress=stop)
-    assert table.read_text() == "text\nAlice is" and not any((tmp_path / "out").iterdir())
+
+def test_a_model_that_also_reads_images(home):
+    from transformers import LlavaConfig
+
+    save_model(home, "llama", **LLAMA)
+    vision = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 2,
+        "image_size": 32,
+    }
+    model = random_model(LlavaConfig(text_config=SMALL | LLAMA, vision_config=vision), seed=0)
+    model.save_pretrained(home)
+    assert_close(captured(home), stream_of(model))
+
+
+def test_an_adapter_is_applied_or_refused(home):
+    from transformers.utils import is_peft_available
+
+    model, _ = save_model(home, "llama", **LLAMA)
+    down, up = torch.randn(2, 2, 16, generator=torch.Generator().manual_seed(0))
+    lora = {
+        "peft_type": "LORA",
+        "r": 2,
+        "lora_alpha": 2,
+        "target_modules": ["v_proj"],
+        "layers_to_transform": [0],
+    }
+    (home / "adapter_config.json").write_text(json.dumps(lora))
+    name = "base_model.model.model.layers.0.self_attn.v_proj"
+    weights = {f"{name}.lora_A.weight": down.clone(), f"{name}.lora_B.weight": up.T.contiguous()}
+    save_file(weights, home / "adapter_model.safetensors")
+    if is_peft_available():
+        model.model.layers[0].self_attn.v_proj.weight += up.T @ down
+        assert_close(captured(home), stream_of(model), atol=1e-4, rtol=1e-4)
+    else:
+        with pytest.raises(ValueError, match="has an adapter"):
+            captured(home)
+
+
+@pytest.mark.parametrize("kind", ["gemma2", "gpt2", "llama", "qwen3"])
+def test_a_folder_without_a_tokenizer_is_refused(kind, home):
+    save_model(home, kind, **ARCHITECTURES[kind])
+    for path in home.glob("tokenizer*"):
+        path.unlink()
+    with pytest.raises(ValueError, match="tokenizer"):
+        captured(home)
+
+
+@pytest.mark.parametrize(
+    "text", ["{}", "[]", '{"model_type": "gpt2", "n_layer": "three", "added_tokens": []}']
+)
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
+def test_a_broken_file_gets_one_line(name, text, home):
+    save_model(home, "gpt2")
+    (home / name).write_text(text)
+    with pytest.raises(ValueError, match=r"\Acan't load the model [^\n]*\Z"):
+        captured(home)
+
+
+def test_sixteen_bits_are_used_only_where_they_are_close(home):
+    save_model(home, "gpt_neox", intermediate_size=16)
+    full = captured(home)
+    assert 0 < (captured(home, layers=[1], dtype="bfloat16") - full).norm() < 0.05 * full.norm()
+
+    def with_large_scores(weights):
+        """As in Pythia, queries and keys have a large part in common, which the softmax cancels."""
+        return weights | {
+            name: t + 30 * (torch.arange(48) % 24 < 16) * (torch.arange(48) % 8 > 3)
+            for name, t in weights.items()
+            if name.endswith("query_key_value.bias")
+        }
+
+    edit_weights(home, with_large_scores)
+    with pytest.raises(ValueError, match=r"in bfloat16 this model's layer 1 is off by \d+%"):
+        captured(home, layers=[1], dtype="bfloat16")
+
+
+def test_gemmas_attention_is_capped(home):
+    model, _ = save_model(home, "gemma2", **LLAMA, attn_logit_softcapping=0.01)
+    model.set_attn_implementation("eager")
+    assert_close(captured(home), stream_of(model))
+
+
+def test_a_llama_with_a_byte_level_tokenizer(home):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    model, _ = save_model(home, "llama", **LLAMA)
+    backend = Tokenizer(models.BPE({"<s>": 0, "</s>": 1, "<unk>": 2, "a": 3, "Ġ": 4, "Ġa": 5}, [("Ġ", "a")]))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.save(str(home / "tokenizer.json"))
+    (home / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizerFast"}')
+    assert_close(captured(home, "a a a"), stream_of(model, " ".join(WORDS[i] for i in (3, 5, 5))))
+
+
+def test_an_older_transformers_is_refused(home, monkeypatch):
+    assert f'"transformers>={LOWEST_TRANSFORMERS},' in (ROOT / "pyproject.toml").read_text()
+    save_model(home, "gpt2")
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "5.10.2")
+    with pytest.raises(ValueError, match=f"transformers>={LOWEST_TRANSFORMERS} is required"):
+        captured(home)
+
+
+def test_the_hub_is_never_asked_to_convert_weights(home, monkeypatch):
+    """The Hub's side is a folder here, whose model has no safetensors."""
+    model, _ = save_model(home, "gpt2")
+    torch.save(model.state_dict(), home / "pytorch_model.bin")
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    from transformers import modeling_utils
+
+    asked, resolve = [], modeling_utils._get_resolved_checkpoint_files
+    monkeypatch.setattr(
+        modeling_utils,
+        "_get_resolved_checkpoint_files",
+        lambda **given: resolve(**given | {"pretrained_model_name_or_path": "some/name"}),
+    )
+    monkeypatch.setattr(
+        modeling_utils,
+        "cached_file",
+        lambda _, name, **__: str(home / name) if name.endswith(".bin") else None,
+    )
+    monkeypatch.setattr(modeling_utils, "has_file", lambda *_, **__: False)
+    monkeypatch.setattr(modeling_utils, "is_offline_mode", lambda: False)
+    monkeypatch.setattr(modeling_utils, "auto_conversion", lambda *given, **_: asked.append(given))
+    assert_close(captured(home), stream_of(model))
+    assert not asked and "DISABLE_SAFETENSORS_CONVERSION" not in os.environ
+
+
+def test_the_revision_follows_the_weights_and_nothing_else(home):
+    save_model(home, "gpt2")
+    record = relcomp.capture({"text": TEXTS}, home, home / "out", layers=[0])
+    (home / "notes.txt").write_text("mine")
+    assert model_revision(str(home)) == record["revision"]
+    edit_weights(home, lambda weights: weights | {"transformer.ln_f.bias": torch.ones(16)})
+    assert model_revision(str(home)) != record["revision"]
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta", "bart", "t5", "vit"])
@@ -212,16 +417,4 @@ def test_a_model_of_several_stacks_is_refused(tmp_path):
 
     AutoConfig.for_model("blt").save_pretrained(tmp_path / "model")
     with pytest.raises(ValueError, match="no single num_hidden_layers"):
-        relcomp.capture({"text": TEXTS}, tmp_path / "model", tmp_path / "out")
-
-
-def test_a_model_that_lacks_a_weight_is_refused(tmp_path):
-    save_model(tmp_path / "model", "gpt2")
-    weights = load_file(path := tmp_path / "model/model.safetensors")
-    save_file(
-        {name: t.clone() for name, t in weights.items() if "h.1.mlp.c_fc.weight" not in name},
-        tmp_path / "cut",
-    )
-    (tmp_path / "cut").replace(path)
-    with pytest.raises(ValueError, match=r"lack the weight transformer\.h\.1\.mlp\.c_fc\.weight"):
         relcomp.capture({"text": TEXTS}, tmp_path / "model", tmp_path / "out")
