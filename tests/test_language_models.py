@@ -206,6 +206,8 @@ def test_a_site_that_we_cannot_record_is_refused(home):
     }.items():
         with pytest.raises(ValueError, match=cause):
             captured(home, sae=save_sae(home.with_name(hook), hook))
+    with pytest.raises(ValueError, match="takes 8 dimensions"):
+        captured(home, sae=save_sae(home.with_name("narrow"), "blocks.1.hook_resid_post", dimensions=8))
 
 
 def test_the_start_token_is_the_saes_and_comes_once(home):
@@ -329,15 +331,12 @@ def test_sixteen_bits_are_used_only_where_they_are_close(home):
     full = captured(home)
     assert 0 < (captured(home, layers=[1], dtype="bfloat16") - full).norm() < 0.05 * full.norm()
 
-    def with_large_scores(weights):
-        """As in Pythia, queries and keys have a large part in common, which the softmax cancels."""
-        return weights | {
-            name: t + 30 * (torch.arange(48) % 24 < 16) * (torch.arange(48) % 8 > 3)
-            for name, t in weights.items()
-            if name.endswith("query_key_value.bias")
-        }
-
-    edit_weights(home, with_large_scores)
+    # As in Pythia, the keys get a large part in common, which the softmax cancels and rounding doesn't.
+    shared = torch.zeros(2, 3, 8)  # head; query, key or value; dimension
+    shared[:, 1, 4:] = 3_000
+    name = "gpt_neox.layers.0.attention.query_key_value.bias"
+    edit_weights(home, lambda weights: weights | {name: shared.flatten()})
+    assert_close(captured(home), full, atol=0.01, rtol=0.01)
     with pytest.raises(ValueError, match=r"in bfloat16 this model's layer 1 is off by \d+%"):
         captured(home, layers=[1], dtype="bfloat16")
 

@@ -8,7 +8,7 @@ __all__ = ['BRACKETED', 'SPAN', 'POSITIONS', 'Tokens', 'DTYPES', 'MOST_ROUNDING'
            'equal_length_batches', 'site_vectors', 'check_precision', 'check_hardware', 'copy_table', 'write_rows',
            'write_layers', 'capture']
 
-# %% ../../nbs/auditing/12_capture.ipynb #280bb397
+# %% ../../nbs/auditing/12_capture.ipynb #d1cd759e
 import json
 import os
 import re
@@ -29,9 +29,9 @@ from torch import Tensor
 
 from . import hf_models
 from .captured_folder import Capture, check_origin
-from .labels import read_columns, table_format
+from .labels import named_columns, read_columns, table_format
 from ..formats.encoder import Origin
-from ..formats.open_sae import read_origin
+from ..formats.open_sae import load_sae, read_origin
 from ..runs.files import file_digest, files_in, output_folder
 from ..runs.torch_state import plain_torch
 
@@ -93,9 +93,11 @@ def tokenise(tokenizer: Any, texts: list[str], opening: list[int], chunk: int = 
             lacking = opening[: opening.index(ids[0])] if ids and ids[0] in opening else opening
             yield np.array([*lacking, *ids] if ids else [], np.int32)
 
-# %% ../../nbs/auditing/12_capture.ipynb #adb35d7c
+# %% ../../nbs/auditing/12_capture.ipynb #ba9dcc57
 def check_tokens(tokens: list[Tokens], sizes: Any, start: str) -> None:
     most = getattr(sizes, "max_position_embeddings", None) or getattr(sizes, "max_seq_len", None)
+    rotary = getattr(sizes, "rope_parameters", None)
+    unlimited = rotary and rotary.get("rope_type") != "dynamic"  # that kind remembers its longest text
     for row, own in enumerate(tokens, 1):
         if not len(own):
             raise ValueError(f"row {row:,} has no text that the model's tokenizer can read")
@@ -103,7 +105,7 @@ def check_tokens(tokens: list[Tokens], sizes: Any, start: str) -> None:
             raise ValueError(
                 f"row {row:,} would be read at the model's first token, an attention sink; begin each text with {start or 'a word'}"
             )
-        if most and len(own) > most and not getattr(sizes, "rope_parameters", None):
+        if most and len(own) > most and not unlimited:
             raise ValueError(f"row {row:,} has {len(own):,} tokens, and the model reads at most {most:,}")
         if own.max() >= sizes.vocab_size:
             raise ValueError(
@@ -218,14 +220,17 @@ def check_hardware(device: str, dtype: str) -> None:
     except (RuntimeError, AssertionError, ImportError):
         raise ValueError(f"torch can't use the device {device}") from None
 
-# %% ../../nbs/auditing/12_capture.ipynb #a361a8ab
+# %% ../../nbs/auditing/12_capture.ipynb #2d97c05e
 def copy_table(source: Any, table: pd.DataFrame, folder: Path) -> str:
     """The name of the table's copy in the folder, and in its `original`."""
     name = "labels" + (table_format(source) or ".parquet")
     if table_format(source) and Path(source).is_file():
         shutil.copyfile(source, folder / name)
     else:
-        table.to_parquet(folder / name)
+        try:
+            pd.DataFrame(dict(named_columns(source, [], None))).to_parquet(folder / name, index=False)
+        except (TypeError, ValueError, NotImplementedError):  # a column of mixed kinds
+            table.to_parquet(folder / name)
     (folder / "original").mkdir()
     shutil.copyfile(folder / name, folder / "original" / name)
     return name
@@ -252,7 +257,7 @@ def write_layers(
         done += len(rows) * len(tokens[rows[0]])
         tell(done / total, f"{done:,} of {total:,} tokens" if 10 * done // total > tenths else "")
 
-# %% ../../nbs/auditing/12_capture.ipynb #0fdb37af
+# %% ../../nbs/auditing/12_capture.ipynb #f6af2f2a
 @plain_torch()
 def capture(
     table: Any,
@@ -298,6 +303,9 @@ def capture(
             **about_tokens,
         )
         check_origin(origin, record)
+        width = None if sae is None or origin.site == "attn_z" else load_sae(sae).dimensions
+        if width not in (None, sizes.hidden_size):
+            raise ValueError(f"the SAE takes {width:,} dimensions, and {name} has {sizes.hidden_size:,}")
         files = record.files(folder)
         if (needed := 4 * len(files) * len(tokens) * sizes.hidden_size) > shutil.disk_usage(folder).free:
             raise ValueError(f"the activations need {needed / 1e9:,.1f} GB, more than the disk has free")
