@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['BRACKETED', 'SPAN', 'POSITIONS', 'Tokens', 'DTYPES', 'MOST_ROUNDING', 'Texts', 'locate', 'read_texts',
-           'opening_tokens', 'tokenise', 'check_tokens', 'text_warnings', 'prepare_tokens', 'choose_layers',
-           'equal_length_batches', 'site_vectors', 'check_precision', 'check_hardware', 'copy_table', 'write_rows',
-           'write_layers', 'capture']
+           'opening_tokens', 'tokenise', 'check_tokens', 'text_warnings', 'prepare_tokens', 'recordable_origin',
+           'choose_layers', 'equal_length_batches', 'site_vectors', 'check_precision', 'check_hardware', 'copy_table',
+           'write_rows', 'write_layers', 'capture']
 
-# %% ../../nbs/auditing/12_capture.ipynb #d1cd759e
+# %% ../../nbs/auditing/12_capture.ipynb #53a2b7cf
 import json
 import os
 import re
@@ -31,7 +31,7 @@ from . import hf_models
 from .captured_folder import Capture, check_origin
 from .labels import named_columns, read_columns, table_format
 from ..formats.encoder import Origin
-from ..formats.open_sae import load_sae, read_origin
+from ..formats.open_sae import load_sae
 from ..runs.files import file_digest, files_in, output_folder
 from ..runs.torch_state import plain_torch
 
@@ -129,7 +129,7 @@ def text_warnings(tokens: list[Tokens], texts: Texts, tokenizer: Any, opening: l
         if any(rows):
             yield f"In {sum(rows):,} of {len(rows):,} texts, first in row {np.argmax(rows) + 1:,}, {cause}."
 
-# %% ../../nbs/auditing/12_capture.ipynb #75910bef
+# %% ../../nbs/auditing/12_capture.ipynb #481ae97d
 def prepare_tokens(
     texts: Texts, name: str, sizes: Any, start_token: bool | None
 ) -> tuple[list[Tokens], dict[str, Any]]:
@@ -140,22 +140,28 @@ def prepare_tokens(
         opening = added if start_token is None else start if start_token else []
         tokens = list(tokenise(tokenizer, texts.read, opening))
     check_tokens(tokens, sizes, tokenizer.decode(start))
-    started = all(own[0] in start for own in tokens)
-    return tokens, {
-        "start_token": started,
-        "warnings": list(text_warnings(tokens, texts, tokenizer, opening)),
-    }
+    warnings = list(text_warnings(tokens, texts, tokenizer, opening))
+    return tokens, {"start_token": all(own[0] in start for own in tokens), "warnings": warnings}
 
-# %% ../../nbs/auditing/12_capture.ipynb #cac1b310
-def choose_layers(layers: Sequence[int] | str | None, depth: int, origin: Origin | None = None) -> list[int]:
-    if origin and (origin.site == "other" or (origin.layer or 0) >= depth):
+# %% ../../nbs/auditing/12_capture.ipynb #516a0910
+def recordable_origin(sae: Any, sizes: Any, has_layers: bool) -> Origin:
+    """Where an SAE belongs, once a model of these sizes is known to have that place."""
+    encoder = load_sae(sae)
+    origin, depth = encoder.origin, sizes.num_hidden_layers
+    if origin.site == "other" or (origin.layer or 0) >= depth:
         raise ValueError(
-            f"the SAE was trained at {origin.hook}, which we can't record in this model of {depth} blocks"
+            f"the SAE reads {origin.hook}, which we can't record in this model of {depth} blocks"
         )
-    if layers is None and origin:
-        if origin.layer is None:
-            raise ValueError("the SAE's files don't name its layer; give that with --layers")
-        return [origin.layer]
+    if origin.site != "attn_z" and encoder.dimensions not in (None, sizes.hidden_size):
+        raise ValueError(f"the SAE takes {encoder.dimensions} dimensions; the model has {sizes.hidden_size}")
+    if origin.layer is None and not has_layers:
+        raise ValueError("the SAE's files don't name its layer; give that with --layers")
+    return origin
+
+# %% ../../nbs/auditing/12_capture.ipynb #24ae0d32
+def choose_layers(layers: Sequence[int] | str | None, depth: int, sae_layer: int | None = None) -> list[int]:
+    if layers is None and sae_layer is not None:
+        return [sae_layer]
     if layers is None:
         return sorted({(depth * sixth - 1) // 6 for sixth in range(1, 7)})
     if isinstance(layers, str) and layers.strip().lower() == "all":
@@ -177,7 +183,7 @@ def equal_length_batches(tokens: list[Tokens], budget: int = 1_024) -> Iterator[
         size = max(1, budget // length)
         yield from (rows[start : start + size] for start in range(0, len(rows), size))
 
-# %% ../../nbs/auditing/12_capture.ipynb #7a5ab43a
+# %% ../../nbs/auditing/12_capture.ipynb #8be67a14
 def site_vectors(
     model: Any, origin: Origin, layers: list[int], tokens: list[Tokens]
 ) -> Iterator[tuple[list[int], dict[int, Tensor]]]:
@@ -187,9 +193,7 @@ def site_vectors(
         batch = torch.from_numpy(np.stack([tokens[row] for row in rows])).long()
         vectors = hf_models.last_vectors(model, taps, batch)
         if not all(x.isfinite().all() for x in vectors.values()):
-            raise ValueError(
-                f"the model gives NaN or infinity in {model.dtype}, first for row {rows[0] + 1:,}"
-            )
+            raise ValueError(f"the model gives NaN or infinity in {model.dtype}")
         yield rows, vectors
 
 # %% ../../nbs/auditing/12_capture.ipynb #21e2a6d7
@@ -220,7 +224,7 @@ def check_hardware(device: str, dtype: str) -> None:
     except (RuntimeError, AssertionError, ImportError):
         raise ValueError(f"torch can't use the device {device}") from None
 
-# %% ../../nbs/auditing/12_capture.ipynb #2d97c05e
+# %% ../../nbs/auditing/12_capture.ipynb #96d859a3
 def copy_table(source: Any, table: pd.DataFrame, folder: Path) -> str:
     """The name of the table's copy in the folder, and in its `original`."""
     name = "labels" + (table_format(source) or ".parquet")
@@ -228,7 +232,7 @@ def copy_table(source: Any, table: pd.DataFrame, folder: Path) -> str:
         shutil.copyfile(source, folder / name)
     else:
         try:
-            pd.DataFrame(dict(named_columns(source, [], None))).to_parquet(folder / name, index=False)
+            pd.DataFrame({key: list(cells) for key, cells in named_columns(source)}).to_parquet(folder / name)
         except (TypeError, ValueError, NotImplementedError):  # a column of mixed kinds
             table.to_parquet(folder / name)
     (folder / "original").mkdir()
@@ -257,7 +261,7 @@ def write_layers(
         done += len(rows) * len(tokens[rows[0]])
         tell(done / total, f"{done:,} of {total:,} tokens" if 10 * done // total > tenths else "")
 
-# %% ../../nbs/auditing/12_capture.ipynb #f6af2f2a
+# %% ../../nbs/auditing/12_capture.ipynb #ddeac959
 @plain_torch()
 def capture(
     table: Any,
@@ -287,8 +291,8 @@ def capture(
         texts = locate(read_texts(columns, table_format(table) in (".csv", ".tsv")), position)
         config = hf_models.check_model(name)
         sizes = config.get_text_config()
-        origin = Origin() if sae is None else read_origin(sae)
-        chosen = choose_layers(layers, sizes.num_hidden_layers, None if sae is None else origin)
+        origin = Origin() if sae is None else recordable_origin(sae, sizes, layers is not None)
+        chosen = choose_layers(layers, sizes.num_hidden_layers, origin.layer)
         tokens, about_tokens = prepare_tokens(texts, name, sizes, origin.start_token)
         record = Capture(
             model=name,
@@ -303,9 +307,6 @@ def capture(
             **about_tokens,
         )
         check_origin(origin, record)
-        width = None if sae is None or origin.site == "attn_z" else load_sae(sae).dimensions
-        if width not in (None, sizes.hidden_size):
-            raise ValueError(f"the SAE takes {width:,} dimensions, and {name} has {sizes.hidden_size:,}")
         files = record.files(folder)
         if (needed := 4 * len(files) * len(tokens) * sizes.hidden_size) > shutil.disk_usage(folder).free:
             raise ValueError(f"the activations need {needed / 1e9:,.1f} GB, more than the disk has free")
@@ -317,9 +318,8 @@ def capture(
             make = partial(hf_models.random_model, config, seed, device) if is_random else load
             paths = {layer: files[layer, is_random] for layer in chosen}
             write_layers(make(DTYPES[dtype]), origin, tokens, paths, tell)
-        record.checksums = {
-            own: file_digest(folder / own) for own in sorted(files_in(folder)) if own != record.labels
-        }
+        fixed = sorted(own for own in files_in(folder) if own != record.labels)
+        record.checksums = {own: file_digest(folder / own) for own in fixed}
         found = record.model_dump() | {"rows": len(tokens), "dtype": dtype, "seed": seed}
         (folder / "capture.json").write_text(json.dumps(found, indent=1), encoding="utf-8")
     return found

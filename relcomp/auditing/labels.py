@@ -174,8 +174,8 @@ def table_format(source: Any) -> str | None:
         return None
     return ".parquet" if Path(source).is_dir() else SUFFIXES.get(Path(source).suffix.lower(), ".csv")
 
-# %% ../../nbs/auditing/02_labels.ipynb #885bac66
-def named_columns(source: Any, wanted: Sequence[str], rows: int | None) -> list[tuple[Any, Any]]:
+# %% ../../nbs/auditing/02_labels.ipynb #97b9c399
+def named_columns(source: Any, wanted: Sequence[str] = (), rows: int | None = None) -> list[tuple[Any, Any]]:
     match table_format(source):
         case ".csv" | ".tsv":
             source = settle_blanks(read_csv(Path(source), wanted), rows)
