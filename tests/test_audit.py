@@ -2,6 +2,7 @@
 
 import csv
 import json
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -12,10 +13,11 @@ import torch
 from scipy import sparse
 
 import relcomp
+from relcomp.auditing import latents
 from relcomp.auditing.calibration import CASES, plant
 from relcomp.auditing.html_report import summary
 from relcomp.auditing.labels import read_labels
-from relcomp.tools import latents
+from relcomp.auditing.statistics import probe_held_out
 
 WHO, HOW = np.array(["NA", "007", "7", "=1+1", "<b>Zoë</b>"]), np.array(["lives in", "works, too", "null"])
 draw = np.random.default_rng(0)
@@ -136,9 +138,148 @@ def test_a_group_keeps_a_prompt_from_leaking(rng):
     prompt = np.arange(600) // 10
     x = rng.normal(size=(60, 64))[prompt] @ rng.normal(size=(64, 64)) + 0.01 * rng.normal(size=(600, 64))
     labels = {"a": A[prompt] % 2, "b": B[prompt] % 2, "prompt": prompt}
-    leaky, tight = (relcomp.audit(x, labels, ["a", "b"], codes=x[:, :4], group=g) for g in (None, "prompt"))
-    assert leaky["probe_accuracy"]["joint"] > 0.9 and leaky["verdicts"]["pair"] == "yes"
-    assert tight["probe_accuracy"]["joint"] < 0.6 and tight["verdicts"]["pair"] in ("no", "can't tell")
+    pair, by_row = 2 * labels["a"] + labels["b"], rng.random(600) < 0.3
+    assert (probe_held_out(x, pair, by_row) == pair[by_row]).mean() > 0.9
+    for group in (None, "prompt"):
+        found = relcomp.audit(x, labels, ["a", "b"], codes=x[:, :4], group=group)
+        assert found["probe_accuracy"]["joint"] < 0.6 and found["verdicts"]["pair"] in ("no", "can't tell")
+
+
+def prompted(rng, sizes, width=64, spread=0.3):
+    """Noise in prompts of so many similar rows, each prompt with one of 6 × 4 pairs, in shuffled order."""
+    prompt = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    who, how = rng.integers([[6], [4]], size=(2, len(sizes)))[:, prompt]
+    x = rng.normal(size=(len(sizes), width))[prompt] + spread * rng.normal(size=(len(prompt), width))
+    return x, pd.DataFrame({"who": who, "how": how, "prompt": prompt}), np.eye(6)[who]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "listed"),
+    [
+        ([10] * 240, {}, True),
+        ([10] * 240, {"spread": 2}, True),
+        ([10] * 240, {}, False),
+        ([10] * 240, {"spread": 1}, False),
+        ([10] * 240, {"width": 12}, False),
+        ([2] * 400, {"width": 600, "spread": 0.01}, False),
+        ([1, 2, 3, 5, 40] * 48, {}, False),
+        ([1] * 1_500 + [60] * 6, {}, False),
+        ([30] * 50, {}, False),
+    ],
+)
+def test_dependence_is_found_without_a_group(sizes, options, listed, rng):
+    x, labels, codes = prompted(rng, sizes, **options)
+    found = ask(x, labels if listed else labels[["who", "how"]], codes)
+    assert found["verdicts"]["pair"] in ("no", "can't tell") and found["probe_accuracy"]["joint"] < 0.3
+    assert warned(found, "not independent", "column prompt" if listed else "likeness")
+
+
+def test_adjacent_rows_that_are_faintly_alike_stay_together(rng):
+    x, labels, codes = prompted(rng, [10] * 240, spread=2)
+    order = labels.pop("prompt").argsort()
+    found = ask(x[order], labels.iloc[order], codes[order])
+    assert found["verdicts"]["pair"] in ("no", "can't tell") and warned(found, "their order")
+
+
+def test_stories_about_one_person_do_not_make_the_person_present(rng):
+    x, labels, codes = prompted(rng, [20] * 90)
+    how = rng.integers(4, size=len(x))
+    found = ask(x + rng.normal(size=(4, 64))[how], {"who": labels.who, "how": how}, codes)
+    assert found["verdicts"]["pair"] in ("no", "can't tell") and warned(found, "likeness")
+
+
+def test_a_sum_is_still_found_among_dependent_rows(rng):
+    x, labels, codes = prompted(rng, [5] * 400)
+    x += rng.normal(size=(6, 64))[labels.who] + rng.normal(size=(4, 64))[labels.how]
+    found = ask(x, labels[["who", "how"]], codes)
+    assert found["verdicts"] == SUM and 360 <= found["split"]["units"] <= 400
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.3, 1])
+def test_the_clusters_of_a_true_code_are_not_dependence(noise, rng):
+    """Nor are features of varying strength, or columns that the pair determines or that are crossed with it."""
+    city, strength = rng.integers(7, size=600), rng.uniform(0.3, 1.7, (2, 600, 1))
+    labels = LABELS.assign(pair=3 * A + B, family=A // 2, city=city, row=np.arange(600))
+    u, v, w = rng.normal(size=(5, 64))[A], rng.normal(size=(3, 64))[B], rng.normal(size=(5, 3, 64))[A, B]
+    rest = noise * (rng.normal(size=(600, 64)) + rng.normal(size=(7, 64))[city])
+    for x, is_sum in [(strength[0] * u + strength[1] * v, "yes"), (strength[0] * w, "no")]:
+        found = ask(x + rest, labels)
+        assert found["verdicts"] == SUM | {"sum": is_sum} and found["split"]["units"] == 600
+
+
+def test_an_untrained_dictionary_gets_no_credit_and_true_latents_do(rng):
+    ahead = (X - X.mean(0)) @ rng.normal(size=(16, 16_384)).astype(np.float32)
+    found = ask(codes=ahead * (ahead >= np.partition(ahead, -8)[:, [-8]]))
+    ours, null = found["evidence"]["latent_f1"], found["evidence"]["random_f1"]
+    assert found["evidence"]["latent_gain"]["low"] > 0.7 and null.keys() == ours.keys()
+    assert null["value"] == pytest.approx(ours["value"], abs=0.05)
+    assert found["verdicts"]["latent"] == "can't tell" and "untrained" in found["reasons"]["latent"]
+    assert ask(codes=np.pad(np.eye(15)[3 * A + B], [(0, 0), (0, 4_000)]))["verdicts"]["latent"] == "yes"
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(1, "yes"), (0.2, "can't tell")])
+def test_an_sae_that_does_not_rebuild_its_rows_gets_no_verdict(scale, verdict):
+    means = torch.from_numpy(pd.DataFrame(X - X.mean(0)).groupby(3 * A + B).mean().to_numpy(copy=True))
+
+    class OfPairs:
+        def encode(self, x):
+            return torch.eye(15)[torch.cdist(x - torch.from_numpy(X.mean(0)), means).argmin(1)]
+
+        def decode(self, code):
+            return scale * code @ means + torch.from_numpy(X.mean(0))
+
+    found = ask(codes=None, sae=OfPairs())
+    assert found["verdicts"] == SUM | {"latent": verdict}
+    assert all(word in found["reasons"]["latent"] for word in ("64%", "layer", "scale")) == (scale < 1)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.45])
+@pytest.mark.parametrize("filler", [0, -1, np.linspace(-1, 1, 16), 1e-30 * X[::-1], np.arange(600)[:, None]])
+def test_rows_without_content_are_left_out(filler, share, rng):
+    broken = rng.random(600) < share
+    found = ask(np.where(broken[:, None], filler, X))
+    assert found["left_out"]["empty_rows"] == broken.sum() and warned(found, "without content")
+    assert found["verdicts"] == SUM and found["additive_fve"] > 0.999
+
+
+def test_a_cache_with_no_content_at_all_is_refused():
+    with pytest.raises(ValueError, match="without content"):
+        ask(np.zeros_like(X))
+
+
+def test_the_reader_is_told_why_a_good_fit_is_no_sum_and_how_the_f1s_differ(rng, tmp_path):
+    x = 10 * rng.normal(size=(5, 16))[A] + rng.normal(size=(5, 3, 16))[A, B] + 0.1 * rng.normal(size=X.shape)
+    found = ask(x, out=tmp_path)
+    assert found["verdicts"]["sum"] == "no" and found["additive_fve"] > 0.98
+    for text in (summary(found), (tmp_path / "audit.html").read_text(encoding="utf-8")):
+        words = " ".join(text.split())
+        assert "against the weaker factor alone, how" in words and "differs in two ways" in words
+
+
+def test_long_labels_stay_apart_on_the_page(tmp_path):
+    long = np.array([f"{'a' * 70} number {i} {'z' * 70}" for i in range(5)])
+    ask(labels=LABELS.assign(who=long[A]), out=tmp_path)
+    assert all(label in (tmp_path / "audit.html").read_text(encoding="utf-8") for label in long)
+
+
+def test_the_limits_are_checked_before_a_value_is_read(folder, monkeypatch):
+    big = np.ones((4_000, 1_000), np.float32)
+    np.save("big.npy", big), np.savez("big.npz", big), np.savez_compressed("packed.npz", big)
+    sparse.save_npz("sparse.npz", sparse.csr_array(big), compressed=False)
+    torch.save(torch.from_numpy(big), "big.pt")
+    safetensors.torch.save_file({"x": torch.from_numpy(big)}, "big.safetensors")
+    torch.save(torch.from_numpy(big), "old.pt", _use_new_zipfile_serialization=False)
+    (folder / "old.pt").write_bytes((folder / "old.pt").read_bytes()[:2_000])  # the header alone
+    monkeypatch.setattr("relcomp.auditing.arrays.MOST_VALUES", 1_000_000)
+    monkeypatch.setattr("relcomp.auditing.arrays.MOST_FIRINGS", 1_000_000)
+    names = "big.npy", "big.npz", "packed.npz", "sparse.npz", "big.pt", "old.pt", "big.safetensors"
+    for given in [*({"x": name} for name in names), *({"codes": name} for name in names if "npz" in name)]:
+        tracemalloc.start()
+        with pytest.raises(ValueError, match="the limit"):
+            ask(**given)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < big.nbytes / 4, given
 
 
 def test_without_an_sae_it_trains_one(folder, main, monkeypatch):
@@ -202,8 +343,7 @@ def test_each_mistake_gets_one_line(folder, refused):
 @pytest.mark.parametrize("case", CASES)
 def test_planted_answers(case):
     problem, *accepted = CASES[case]
-    data = plant(problem)
-    found = ask(data.x, {"who": data.first, "how": data.second}, data.codes)
+    found = ask(*plant(problem))
     assert list(found["verdicts"]) == ["pair", "sum", "latent"]
     assert all(verdict in right for verdict, right in zip(found["verdicts"].values(), accepted, strict=True))
     assert f"Is it a sum?\n  {found['verdicts']['sum'].capitalize()}." in summary(found)
@@ -218,10 +358,12 @@ def test_planted_answers(case):
 def test_the_toy_has_a_sum_and_no_latent_for_it(tmp_path):
     relcomp.convert("activations", tmp_path, prompts=2_000)
     sae = relcomp.reference().path / "saes/address_head-w2048-k8-s0.safetensors"
-    audit = partial(
-        relcomp.audit, tmp_path / "activations.npy", tmp_path / "labels.csv", sae=sae, group="prompt"
-    )
-    assert audit(["entity", "relation"])["verdicts"] == SUM
+    audit = partial(relcomp.audit, tmp_path / "activations.npy", tmp_path / "labels.csv", sae=sae)
+    found = audit(["entity", "relation"])
+    assert found["verdicts"] == SUM and found["split"]["units"] == found["rows"]
+    pd.read_csv(tmp_path / "labels.csv").sort_values("entity").to_csv(tmp_path / "labels.csv", index=False)
+    with pytest.raises(ValueError, match="has changed"):
+        audit(["entity", "relation"])
 
 
 def test_data_without_noise(rng):
@@ -282,12 +424,14 @@ def test_copies_do_not_cross_the_split(group, jitter, rng):
     assert warned(found, "800 rows", "copies") and found["left_out"]["duplicate_rows"] == 800
 
 
-def test_copies_that_were_rounded_differently_get_a_warning_unless_they_share_a_group(rng):
+def test_copies_that_were_rounded_differently_are_held_out_together(rng):
     x = torch.tensor(np.tile(rng.normal(size=(200, 256)), (5, 1)) + 0.003 * rng.normal(size=(1_000, 256)))
     given = x.bfloat16(), pd.concat([LABELS[:200]] * 5), np.tile(CODES[:200], (5, 1))
-    assert warned(ask(*given), "near copies")
+    for too_fine in (None, "row"):
+        found = ask(given[0], given[1].assign(row=np.arange(1_000)), given[2], group=too_fine)
+        assert warned(found, "likeness") and found["verdicts"]["pair"] in ("no", "can't tell")
     grouped = ask(*given, group="prompt")
-    assert not warned(grouped, "near copies") and grouped["verdicts"]["pair"] in ("no", "can't tell")
+    assert not warned(grouped, "likeness") and grouped["verdicts"]["pair"] in ("no", "can't tell")
 
 
 def test_tokens_stay_apart_in_parquet_and_a_csv_says_what_it_merged(folder):
@@ -349,7 +493,7 @@ def test_nothing_of_the_users_is_replaced(folder, main, refused):
 
 def test_too_many_codes_are_refused_before_the_probes(monkeypatch):
     monkeypatch.setattr("relcomp.auditing.arrays.MOST_FIRINGS", 1_000)
-    monkeypatch.setattr("relcomp.auditing.audit.probe", None)
+    monkeypatch.setattr("relcomp.auditing.audit.linear_scores", None)
     for given in (
         {"codes": CODES},
         {"codes": sparse.csr_array(CODES)},
