@@ -77,8 +77,8 @@ class Scorer:
         q, k = rotate(q, torch.from_numpy(self.asked.end)), rotate(k, torch.from_numpy(sep))
         return ((q[row] * k).sum(1) / q.shape[1] ** 0.5).numpy()
 
-# %% ../../nbs/5_extensions/17_attention_scores.ipynb #2ed6232e
-def within_prompts(values: Reals, asked: Prompts) -> Reals:
+# %% ../../nbs/5_extensions/17_attention_scores.ipynb #40cc1840
+def within_prompts(values: Reals | Ints, asked: Prompts) -> Reals:
     """Each fact's value, less the mean over the facts of its prompt."""
     row = places(asked, "fact")[0]
     return values - (np.bincount(row, values) / asked.n_facts)[row]
@@ -443,7 +443,7 @@ def layer_1_hooks(model: Transformer, fit: Prompts, keys: list[Decomposition]) -
         "steep linear attention": partial(replace_softmax, model, partial(linear_rule, half)),
     }
 
-# %% ../../nbs/5_extensions/17_attention_scores.ipynb #9ed51aa6
+# %% ../../nbs/5_extensions/17_attention_scores.ipynb #341ce5c8
 def measure_conjunction(job: Job, counts: Counts, head: int, seed: int) -> Result:
     job = replace(job, device="cpu")
     model, sae, site = load_model(job), SAE.from_bytes(job.inputs["sae"]), site_name("address_head", head)
@@ -453,8 +453,8 @@ def measure_conjunction(job: Job, counts: Counts, head: int, seed: int) -> Resul
     keys = [decompose(Data(Scorer(model, fitting, h).k.numpy(), fit.labels), task) for h in range(2)]
 
     rewrites = {"nothing": lambda z, _: z} | address_rewrites(sae, kinds, fit, task)
-    interventions = {name: partial(replace_addresses, site, rewrite) for name, rewrite in rewrites.items()}
-    interventions |= layer_1_hooks(model, fitting[: counts.test], keys)
+    on_address = {name: partial(replace_addresses, site, rewrite) for name, rewrite in rewrites.items()}
+    interventions = on_address | layer_1_hooks(model, fitting[: counts.test], keys)
     sets = {"ordinary": test, "decoys": decoy_prompts(task, counts.test, stream("decoys", seed))}
     survived = [
         {"surgery": name, "prompts": which, "accuracy": accuracy_under(model, sets[which], intervention)}
@@ -473,13 +473,13 @@ def measure_conjunction(job: Job, counts: Counts, head: int, seed: int) -> Resul
     }
     return Result({name: tagged(table, {"seed": seed}) for name, table in tables.items()})
 
-# %% ../../nbs/5_extensions/17_attention_scores.ipynb #d4209202
+# %% ../../nbs/5_extensions/17_attention_scores.ipynb #7536ebf5
 def plan_conjunction(host: Host, s: Conjunction) -> None:
     head = choose_model(host, s)
     training, measuring, tables = [], [], ["rises", "surgeries", "conjunction", "examples"]
     for seed in s.seeds:
         file = f"saes/address_head-s{seed}.safetensors"
-        settings = {"s": s.only(seed), "head": head, "file": file}
+        settings: dict[str, object] = {"s": s.only(seed), "head": head, "file": file}
         training.append(Stage(f"sae-s{seed}", conjunction_sae, settings, {"model": MODEL}, trains=True))
         name, inputs = f"conjunction-s{seed}", {"model": MODEL, "sae": file}
         settings = {"counts": s.prompts, "head": head, "seed": seed}
