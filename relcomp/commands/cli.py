@@ -162,10 +162,10 @@ def figures_command(
     made = dict.fromkeys(path.name.split(".")[0] for path in written)
     print(f"Wrote to {out}: {', '.join(made) or 'nothing, since no figure reads the tables of this run'}.")
 
-# %% ../../nbs/commands/11_cli.ipynb #d0287df9
+# %% ../../nbs/commands/11_cli.ipynb #40687cf2
 TOOLS: list[Callable[..., None]] = [*COMMANDS, *BRIDGE_COMMANDS]
 for command in TOOLS:
-    app.command()(command)
+    app.command(command.__name__.removesuffix("_command"))(command)
 
 # %% ../../nbs/commands/11_cli.ipynb #782fb065
 @app.command("bench")

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PathLike', 'open_run', 'is_replication', 'missing_results', 'claims', 'table_of', 'Shelf', 'make_exhibit', 'show',
-           'figure', 'on_track']
+           'figure']
 
 # %% ../../nbs/commands/01_results.ipynb #7a0c0ae5
 import json
@@ -138,7 +138,3 @@ def figure(name: str, run: Run | PathLike | None = None) -> Any:
     if (chart := show(name, run).chart) is None:
         raise ValueError(f"{name} is a table; use show")
     return chart
-
-# %% ../../nbs/commands/01_results.ipynb #fc37c52f
-def on_track(name: "str | Figure", track: str) -> "Exhibit":
-    return show(name, reference(track))

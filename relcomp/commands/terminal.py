@@ -24,19 +24,14 @@ from typer import Option
 
 import relcomp
 
-# %% ../../nbs/commands/08_terminal.ipynb #6ff044b8
+# %% ../../nbs/commands/08_terminal.ipynb #82e7b00a
 RunOption = Annotated[
     Path | None, Option(help="A run folder. Default: the shipped run of authors.", metavar="DIR")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 Jobs = Annotated[int | None, Option(min=1, help="Local processes. Default: one a core, up to 4.")]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
-Overwrite = Annotated[
-    bool,
-    Option(
-        "--overwrite", help="Replace files in the folder that relcomp did not write, or that were edited."
-    ),
-]
+Overwrite = Annotated[bool, Option("--overwrite", help="Also replace files that are yours, or were edited.")]
 
 # %% ../../nbs/commands/08_terminal.ipynb #bef656be
 Reference = Annotated[

@@ -48,11 +48,13 @@ def recorded_settings(run: Run) -> Section:
     kept_the_last = run.profile == "original" and "check_every" not in run.settings.get("training", {})
     return override(experiment_named("paper" if kept_the_last else run.profile).settings, run.settings)
 
-# %% ../../nbs/commands/04_verify.ipynb #bf250a9f
+# %% ../../nbs/commands/04_verify.ipynb #b23e29a2
 def rehearse(run: Run) -> DryRun:
     """The stages that a run's recorded settings call for."""
     if run.profile in RETIRED_PROFILES:
-        return DryRun(run, added=list(run.record.stages))
+        in_tables = {stage for table in run.record.tables.values() for stage in table.parts}
+        keeps_leftovers = not run.record.attempts  # as the oldest records do
+        return DryRun(run, added=[s for s in run.record.stages if s in in_tables or not keeps_leftovers])
     trained_its_own = "models" in run.tables and "checkpoint" not in set(run.table("models").model)
     planned = DryRun(run, added=[] if trained_its_own else [GIVEN])
     experiment_named(run.profile).plan(planned, recorded_settings(run))
@@ -139,21 +141,16 @@ def not_recomputed(found: Verification, why: str) -> str:
     said += [f"all of {', '.join(whole)}"] if whole else []
     return f"Not recomputed, since {why}: {'; '.join(said)}."
 
-# %% ../../nbs/commands/04_verify.ipynb #2c00b735
+# %% ../../nbs/commands/04_verify.ipynb #3cf9bf90
 def summary_line(found: Verification, run: Run) -> str:
     passed = "Verified." if found.tables_checked or found.tables_in_part else "Whole, by its hashes alone."
-    saes = len(found.saes_checked) + len(found.saes_unchecked)
-    tables = f"{len(found.tables_checked)} of {len(run.tables)} tables in full and {len(found.tables_in_part)} in part"
-    said = [passed if found.ok else "Not verified."]
-    said.append(
-        f"Recomputed {tables}, and {len(found.saes_checked)} of {saes} SAEs."
-        if saes
-        else f"Recomputed {tables}."
-    )
+    counts = f"{len(found.tables_checked)} of {len(run.tables)} tables in full and {len(found.tables_in_part)} in part"
+    if saes := len(found.saes_checked) + len(found.saes_unchecked):
+        counts += f", and {len(found.saes_checked)} of {saes} SAEs"
+    said = [passed if found.ok else "Not verified.", f"Recomputed {counts}."]
     groups = found.saes_unchecked, found.tables_in_part, found.tables_unchecked
-    said += [
-        not_recomputed(found, why) for why in dict.fromkeys(why for group in groups for why in group.values())
-    ]
+    reasons = dict.fromkeys(why for group in groups for why in group.values())
+    said += [not_recomputed(found, why) for why in reasons]
     if run.record.failed:
         said.append(f"Diverged, and so gave nothing to check: {first_names(list(run.record.failed))}.")
     return " ".join(said)
@@ -173,14 +170,13 @@ def conclude(planned: DryRun, skipped: dict[str, str], problems: list[str]) -> V
     found.summary = summary_line(found, run)
     return found
 
-# %% ../../nbs/commands/04_verify.ipynb #bfb65c38
+# %% ../../nbs/commands/04_verify.ipynb #8d31fc26
 def check_readable(run: Run) -> None:
     if not run.record.finished:
         raise ValueError(f"{run.path} is unfinished; resume it with `relcomp reproduce` first")
     for name in run.tables:
         run.table(name)
-    for name in filter(run.has, run.files):
-        run.read(name)
+    run.check_files()
 
 # %% ../../nbs/commands/04_verify.ipynb #67cd4109
 def recompute_stages(
@@ -197,7 +193,7 @@ def recompute_stages(
             tell(stage.name, 1, "recomputed")
     return results
 
-# %% ../../nbs/commands/04_verify.ipynb #b19a646b
+# %% ../../nbs/commands/04_verify.ipynb #9d4aba4c
 @plain_torch()
 def verify(
     run: Run | PathLike | None = None,
@@ -221,9 +217,7 @@ def verify(
         results = recompute_stages(run, others, stages, jobs, progress or (lambda *_: None))
         if copy:
             write_copy(run, results, copy)
-    differing = [
-        problem for stage, result in results.items() for problem in result_problems(run, stage, result)
-    ]
+    differing = [problem for stage in results for problem in result_problems(run, stage, results[stage])]
     places = {problem.partition(":")[0] for problem in differing}
     problems = [problem for problem in record_problems(planned) if problem.partition(":")[0] not in places]
     return conclude(planned, skipped, problems + differing)

@@ -137,7 +137,7 @@ def table_file(name: str) -> str:
 def part_file(stage: str, name: str) -> str:
     return f"parts/{stage}/{name}.csv"
 
-# %% ../../nbs/runs/03_folder.ipynb #0a9963c7
+# %% ../../nbs/runs/03_folder.ipynb #382e148a
 class Run:
     """A run folder, open for reading: `table(name)`, `tables`, `settings`, `profile` and `path`."""
 
@@ -189,6 +189,10 @@ class Run:
             advice = "Move it away, and `relcomp reproduce` makes it again"
             raise damaged(self.path / name, f"it is not the file that the run wrote. {advice}")
         return data
+
+    def check_files(self) -> None:
+        for name in filter(self.has, self.files):
+            self.read(name)
 
 # %% ../../nbs/runs/03_folder.ipynb #d4b020fd
 REFERENCE = Path(os.environ.get("RELCOMP_REFERENCE") or str(files("relcomp") / "reference"))

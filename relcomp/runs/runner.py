@@ -8,7 +8,7 @@ __all__ = ['save_checkpoint', 'load_checkpoint', 'check_folder', 'merge_records'
            'parts_of', 'write_tables', 'finish_run', 'PendingStage', 'pending_stage', 'save_paused', 'save_result',
            'WorkQueue', 'Runner']
 
-# %% ../../nbs/runs/06_runner.ipynb #27c00e21
+# %% ../../nbs/runs/06_runner.ipynb #25f13843
 import glob
 import json
 import time
@@ -49,14 +49,12 @@ def load_checkpoint(path: Path) -> tuple[bytes, float]:
     seconds, _, state = body.partition(b"\n")
     return state, float(seconds)
 
-# %% ../../nbs/runs/06_runner.ipynb #7557ac1f
+# %% ../../nbs/runs/06_runner.ipynb #b9c840ed
 def check_folder(path: Path) -> None:
     """Fail unless a run can be written or resumed here."""
     check_writable(path)
     if (path / "run.json").exists():
-        run = Run(path)
-        for name in filter(run.has, run.files):
-            run.read(name)
+        Run(path).check_files()
         for saved in path.glob("checkpoints/*.state"):
             load_checkpoint(saved)
     elif any(name not in (".lock", ".run.json.partial") for name in files_in(path)):
