@@ -73,7 +73,7 @@ CASES = [
     for command in COMMANDS
     for name, hint in get_type_hints(COMMANDS[command].callback).items()
     for kind in kinds_of(name, hint)
-    if name != "return" and (case := f"{command} {name} {kind}") not in NO_MISTAKE
+    if name not in ("return", "context") and (case := f"{command} {name} {kind}") not in NO_MISTAKE
 ]
 
 
@@ -100,7 +100,7 @@ def home(inputs, tmp_path, monkeypatch):
     for work in (
         "relcomp.runs.runner.WorkQueue.work",
         "relcomp.commands.speed.time_steps",
-        "relcomp.commands.score.exam_at",
+        "relcomp.commands.score.evaluation_data",
     ):
         monkeypatch.setattr(work, lambda *_: pytest.fail("the work began"))
     return Path.cwd()

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['tool_commands', 'NewFolder', 'SAE_FILES', 'SITE_HELP', 'LAYERS_HELP', 'POSITION_HELP', 'ARRAY_HELP', 'LABELS_HELP',
-           'GROUP_HELP', 'LAYER_HELP', 'WHAT_HELP', 'COMMANDS', 'BRIDGE_COMMANDS', 'capture_command', 'audit_command',
-           'convert_command', 'score_command']
+           'GROUP_HELP', 'LAYER_HELP', 'WHAT_HELP', 'capture_command', 'audit_command', 'convert_command',
+           'score_command']
 
 # %% ../../nbs/commands/10_tool_cli.ipynb #23792e49
 import json
@@ -131,9 +131,3 @@ def score_command(
     heading, *lines = side_by_side(found)
     terminal.print_table(heading, lines)
     print("", *(f"{row['name']}: {row['about']}." for row in found["beside"]), sep="\n")
-
-# %% ../../nbs/commands/10_tool_cli.ipynb #da035ee7
-COMMANDS = [audit_command, capture_command]
-BRIDGE_COMMANDS = [convert_command, score_command]
-for command in [*COMMANDS, *BRIDGE_COMMANDS]:
-    command.__name__ = command.__name__.removesuffix("_command")

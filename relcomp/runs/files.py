@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WRITTEN', 'LOCK', 'STAGING', 'write', 'digest', 'file_digest', 'written_hashes', 'files_in', 'check_writable',
            'lies_in', 'check_not_input', 'check_replaceable', 'commit', 'move', 'roll_back', 'locked', 'output_folder',
-           'write_files', 'check_unchanged', 'new_folder', 'Destination']
+           'write_files', 'check_unchanged']
 
 # %% ../../nbs/runs/01_files.ipynb #7c28ff86
 import errno
@@ -212,63 +212,3 @@ def check_unchanged(folder: Path, name: str, sha256: str | None = None) -> None:
         raise ValueError(
             f"{folder / name} has changed since relcomp wrote it, and may no longer fit the files beside it; put it back, or write the folder again"
         )
-
-# %% ../../nbs/runs/01_files.ipynb #f62fa36b
-def new_folder(out: str | os.PathLike[str]) -> Path:
-    """`out`, once it is known to be writable, and new or empty."""
-    folder = Path(out)
-    check_writable(folder)
-    if folder.exists() and any(folder.iterdir()):
-        raise FileExistsError(f"{folder} is not empty; choose a new folder")
-    return folder
-
-# %% ../../nbs/runs/01_files.ipynb #0c689672
-class Destination:
-    """A folder that is to get the files `names`. Make it before the work, since it checks at once, and `write` afterwards.
-
-    Of `inputs`, those that are paths are never written to. Other files that aren't ours are replaced only with `overwrite`.
-    """
-
-    def __init__(
-        self,
-        out: str | os.PathLike[str],
-        names: Iterable[str],
-        *,
-        inputs: Iterable[object] = (),
-        overwrite: bool = False,
-    ) -> None:
-        self.folder, self.overwrite = Path(out), overwrite
-        self.inputs = [Path(source) for source in inputs if isinstance(source, str | os.PathLike)]
-        check_writable(self.folder)
-        self.check(names)
-
-    def written(self) -> list[bytes]:
-        return (self.folder / WRITTEN).read_bytes().splitlines() if (self.folder / WRITTEN).exists() else []
-
-    def check(self, names: Iterable[str]) -> None:
-        for name in names:
-            path = self.folder / name
-            for source in self.inputs:
-                if lies_in(path, source):
-                    raise FileExistsError(
-                        f"writing {path} would change the input {source}; choose another folder"
-                    )
-            if path.is_dir():
-                raise IsADirectoryError(f"{path} is a folder; move it, or choose another place")
-            if (
-                path.exists()
-                and not self.overwrite
-                and f"{file_digest(path)}  {name}".encode() not in self.written()
-            ):
-                raise FileExistsError(
-                    f"{path} exists, and is not as relcomp wrote it; choose another folder, or replace it with --overwrite"
-                )
-
-    def write(self, files: Mapping[str, bytes]) -> list[Path]:
-        """Write the files, by name, and return their paths. If one is refused, none is written."""
-        self.check(files)
-        entries = {*self.written(), *(f"{digest(data)}  {name}".encode() for name, data in files.items())}
-        write(self.folder / WRITTEN, b"".join(entry + b"\n" for entry in sorted(entries)))
-        for name, data in files.items():
-            write(self.folder / name, data)
-        return [self.folder / name for name in files]
