@@ -150,7 +150,7 @@ def test_each_architecture_against_its_own_forward_pass(kind, tmp_path):
     theirs = model(tokens, output_hidden_states=True)
     logits = reader.logits(tokens)
     assert_close(logits, theirs.logits[:, -1, reader.english.words["city"]], atol=1e-4, rtol=1e-4)
-    ours = reader.streams(tokens, stories, [1], positions["city"])[1]
+    ours = reader.streams(tokens, [1], positions["city"])[1]
     assert_close(ours, theirs.hidden_states[1][:, positions["city"]], atol=1e-4, rtol=1e-4)
     logits.square().sum().backward()
     assert all(up.grad.any() for up in list(reader.adapter)[1::2])
@@ -282,9 +282,7 @@ def test_a_model_that_also_reads_images(home):
     assert_close(captured(home), stream_of(model))
 
 
-def test_an_adapter_is_applied_or_refused(home):
-    from transformers.utils import is_peft_available
-
+def test_an_adapter_is_applied_beside_its_model_or_alone(home, monkeypatch):
     model, _ = save_model(home, "llama", **LLAMA)
     down, up = torch.randn(2, 2, 16, generator=torch.Generator().manual_seed(0))
     lora = {
@@ -294,16 +292,18 @@ def test_an_adapter_is_applied_or_refused(home):
         "target_modules": ["v_proj"],
         "layers_to_transform": [0],
     }
-    (home / "adapter_config.json").write_text(json.dumps(lora))
     name = "base_model.model.model.layers.0.self_attn.v_proj"
     weights = {f"{name}.lora_A.weight": down.clone(), f"{name}.lora_B.weight": up.T.contiguous()}
-    save_file(weights, home / "adapter_model.safetensors")
-    if is_peft_available():
-        model.model.layers[0].self_attn.v_proj.weight += up.T @ down
-        assert_close(captured(home), stream_of(model), atol=1e-4, rtol=1e-4)
-    else:
-        with pytest.raises(ValueError, match="has an adapter"):
-            captured(home)
+    model.model.layers[0].self_attn.v_proj.weight += up.T @ down
+    for folder in (home.with_name("alone"), home):
+        folder.mkdir(exist_ok=True)
+        (folder / "adapter_config.json").write_text(json.dumps(lora | {"base_model_name_or_path": str(home)}))
+        save_file(weights, folder / "adapter_model.safetensors")
+        assert_close(captured(folder), stream_of(model), atol=1e-4, rtol=1e-4)
+    assert model_revision(str(home)) in model_revision(str(home.with_name("alone")))
+    monkeypatch.setattr("transformers.utils.is_peft_available", lambda: False)
+    with pytest.raises(ValueError, match="has an adapter"):
+        captured(home)
 
 
 @pytest.mark.parametrize("kind", ["gemma2", "gpt2", "llama", "qwen3"])
