@@ -149,6 +149,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                    'relcomp/auditing/hf_models.py'),
                                             'relcomp.auditing.hf_models.after': ( 'auditing/hf_models.html#after',
                                                                                   'relcomp/auditing/hf_models.py'),
+                                            'relcomp.auditing.hf_models.base_model_name': ( 'auditing/hf_models.html#base_model_name',
+                                                                                            'relcomp/auditing/hf_models.py'),
                                             'relcomp.auditing.hf_models.before': ( 'auditing/hf_models.html#before',
                                                                                    'relcomp/auditing/hf_models.py'),
                                             'relcomp.auditing.hf_models.check_causal': ( 'auditing/hf_models.html#check_causal',

@@ -71,7 +71,7 @@ def test_a_parquet_folder_keeps_its_order_and_bfloat16_stays_close(gpt, tmp_path
     half, full = (np.load(tmp_path / name / "layer-0.npy") for name in ("half", "full"))
     assert 0 < np.linalg.norm(half - full) < 0.05 * np.linalg.norm(full)
     assert pd.read_parquet(tmp_path / "half/labels.parquet").label.tolist() == [" a", "a", "b", "c"]
-    with pytest.raises(ValueError, match="would change the input"):
+    with pytest.raises(FileExistsError, match="would change the input"):
         relcomp.capture(tmp_path / "parts", gpt, tmp_path / "parts/out", text="prompt")
 
 
@@ -102,7 +102,7 @@ def test_capture_replaces_nothing_and_leaves_nothing_when_stopped(gpt, tmp_path,
 
     (table := tmp_path / "labels.csv").write_text("text\nAlice is")
     refused("is not empty", "capture", table, "--hf-model", gpt, "--out", tmp_path)
-    refused("is not a folder", "capture", table, "--hf-model", gpt, "--out", table)
+    refused("would change the input", "capture", table, "--hf-model", gpt, "--out", table)
     with pytest.raises(KeyboardInterrupt):
         relcomp.capture(table, gpt, tmp_path / "out", progress=stop)
     assert table.read_text() == "text\nAlice is" and not (tmp_path / "out").exists()

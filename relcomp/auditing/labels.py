@@ -74,17 +74,18 @@ def has_two_readings(row: list[str], lines: list[str]) -> bool:
         and {*map(len, literal)} == {len(row)}
     )
 
-# %% ../../nbs/auditing/02_labels.ipynb #d0ff64c6
+# %% ../../nbs/auditing/02_labels.ipynb #cff654de
 def check_row(row: list[str], header: list[str]) -> None:
-    named = max(i for i, name in enumerate(header, 1) if name.strip())
+    """Fail unless a row fits the header, which is given as loose names."""
+    named = max(i for i, name in enumerate(header, 1) if name)
     if len(row) != len(header) or any(row[named:]):
         raise csv.Error(
             f"it has {len(row)} cells and the header {named}; put a text that holds the separator in quotes, and remove any footer"
         )
-    if loose_name(row[0]) == loose_name(header[0]) and {*map(loose_name, row)} == {*map(loose_name, header)}:
+    if loose_name(row[0]) in header and set(map(loose_name, row)) == set(header):
         raise csv.Error("it repeats the header")
 
-# %% ../../nbs/auditing/02_labels.ipynb #43121498
+# %% ../../nbs/auditing/02_labels.ipynb #a842609d
 QUOTING = 'a cell with quotes must be written """Go home"" said Alice", or the table saved as JSON Lines'
 
 
@@ -96,6 +97,7 @@ def csv_rows(lines: list[str], start: int, separator: str) -> Iterator[list[str]
     done = 0
     try:
         yield (header := next(reader))
+        header = [loose_name(name) for name in header]
         done = reader.line_num
         for row in reader:
             if any(map(str.strip, row)):
