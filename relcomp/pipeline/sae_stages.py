@@ -4,8 +4,7 @@
 
 # %% auto #0
 __all__ = ['CLEAN', 'SHORT', 'reconstruction', 'snapshot', 'milestones', 'train_to', 'fit_sae', 'sae_data', 'train_and_watch',
-           'Coded', 'coded', 'spliced_accuracy', 'f1_by_variable', 'shared_latents', 'firing_grid', 'and_f1',
-           'recovery_table', 'score_sae']
+           'Coded', 'spliced_accuracy', 'f1_by_variable', 'shared_latents', 'firing_grid', 'score_sae']
 
 # %% ../../nbs/pipeline/05_sae_stages.ipynb #bd80ce10
 import json
@@ -126,10 +125,6 @@ class Coded(Data):
 
     codes: sparse.csr_array
 
-# %% ../../nbs/pipeline/05_sae_stages.ipynb #8b784ba5
-def coded(sae: SAE, data: Data) -> Coded:
-    return Coded(data.x, data.labels, codes_of(sae, data.x))
-
 # %% ../../nbs/pipeline/05_sae_stages.ipynb #aaa9b385
 def spliced_accuracy(model: Transformer, asked: Prompts, site: str, vectors: Vectors) -> float:
     return accuracy(patched(model, asked, site, *places(asked, "fact"), vectors), asked)
@@ -171,34 +166,22 @@ def firing_grid(codes: sparse.csr_array, joint: Ints, latents: Ints, task: Task)
     columns = {"latent": latents[which], "entity": entity, "relation": relation}
     return pd.DataFrame(columns | {"rate": rate[which, address].round(2)})
 
-# %% ../../nbs/pipeline/05_sae_stages.ipynb #e1989b93
-def and_f1(validation: Coded, test: Coded) -> float:
-    """The mean F1 of an address's best pair of latents, which are chosen on validation prompts."""
-    pairs = choose_pairs(validation.codes, validation.labels["joint"])
-    return float(score_detectors(pairs, test.codes, test.labels["joint"]).f1.mean())
-
-# %% ../../nbs/pipeline/05_sae_stages.ipynb #1a1c4370
-def recovery_table(best: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Every label of every variable, with its best latent."""
-    tables = [tagged(table.drop(columns="rows"), {"variable": name}) for name, table in best.items()]
-    return pd.concat(tables).round(3)
-
-# %% ../../nbs/pipeline/05_sae_stages.ipynb #b89d0272
+# %% ../../nbs/pipeline/05_sae_stages.ipynb #1f48d35b
 def score_sae(job: Job, counts: Counts, head: int, tags: dict[str, Any], panels: bool, grid: bool) -> Result:
     """Every measure of one SAE. `panels` and `grid` add the per-label tables behind the recovery figures."""
     model = load_model(job)
     sae = SAE.from_bytes(job.inputs["sae"])
     site = site_name(tags["site"], head)
-    fit = coded(sae, activations(job, site, "fit", counts.fit))
-    validation = coded(sae, activations(job, site, "validation", counts.validation))
-    test = coded(sae, activations(job, site, "test", counts.test))
+    streams = [activations(job, site, name, getattr(counts, name)) for name in ("fit", "validation", "test")]
+    fit, validation, test = (Coded(data.x, data.labels, codes_of(sae, data.x)) for data in streams)
     joint = test.labels["joint"]
 
     best = {name: best_f1(test.codes, labels) for name, labels in test.labels.items()}
     asked = prompts(model.task, "test", counts.test)
     quality = reconstruction(sae, test.x, test.codes)
     quality["spliced"] = spliced_accuracy(model, asked, site, reconstruct(sae, test.codes))
-    quality["f1_and"] = and_f1(validation, test)
+    two_latents = choose_pairs(validation.codes, validation.labels["joint"])
+    quality["f1_and"] = score_detectors(two_latents, test.codes, joint).f1.mean()
     read_out = readouts(fit.codes, fit.labels["joint"], test.codes, joint, counts.readout_steps)
     tables = {
         "saes": pd.DataFrame([quality]),
@@ -207,7 +190,8 @@ def score_sae(job: Job, counts: Counts, head: int, tags: dict[str, Any], panels:
         "readouts": pd.DataFrame([read_out]),
     }
     if panels:
-        tables["recovery"] = recovery_table(best)
+        by_label = [tagged(table.drop(columns="rows"), {"variable": name}) for name, table in best.items()]
+        tables["recovery"] = pd.concat(by_label).round(3)
     if grid:
         tables["firing"] = firing_grid(test.codes, joint, best["joint"].latent.to_numpy(), model.task)
     note = f"joint F1 {best['joint'].f1.mean():.3f}"

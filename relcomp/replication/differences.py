@@ -9,7 +9,7 @@ __all__ = ['CELLS', 'CROSSED_SIZES', 'adamw_fast', 'muon_slow', 'REJUDGED', 'SCO
            'dependence_table', 'Change', 'with_change', 'train_with_change', 'Gaps', 'plan_gaps', 'gaps_table',
            'sparsest_scores']
 
-# %% ../../nbs/4_replication/16_differences.ipynb #abf39244
+# %% ../../nbs/4_replication/16_differences.ipynb #a8ec72fe
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -37,19 +37,8 @@ from relcomp.replication.authors_saes import (
     sae_scores,
     scores_by,
 )
-from relcomp.report.charts import (
-    CONFIGURATION,
-    INK,
-    VARIABLES,
-    Exhibit,
-    Tables,
-    chart_exhibit,
-    draw,
-    main_sae,
-    panels,
-    shows,
-    table_exhibit,
-)
+from ..report import charts
+from ..report.charts import VARIABLES, Exhibit, Tables, shows
 from ..runs.stages import Host, Job, Paused, Result, Stage
 from ..sae.batchtopk import sparse_codes
 from ..sae.latent_scores import readouts
@@ -118,40 +107,27 @@ def verdicts_by_step(t: Tables) -> Iterator[pd.DataFrame]:
         scores = {name: table[table.step == step] for name, table in tables.items()}
         yield partial_verdicts(scores, t("authors/probes")).assign(step=step, column=f"{step // 1000}k")
 
-# %% ../../nbs/4_replication/16_differences.ipynb #dace89fb
+# %% ../../nbs/4_replication/16_differences.ipynb #8ff2f881
 def verdict_grid(data: pd.DataFrame, title: str) -> alt.LayerChart:
-    kinds = ["holds", "fails", "not run"]
     padding = 15 if "model" in data else 2  # a label's second line hangs towards the grid
-    base = draw(data).encode(
-        alt.X(
-            "column:N",
-            sort=None,
-            title=None,
-            axis=alt.Axis(
-                orient="top", labelAngle=0, labelExpr="split(datum.label, ', ')", labelPadding=padding
-            ),
-        ),
-        alt.Y("claim:N", sort=None, title=None),
-        tooltip=["claim:N", "verdict:N", "passed:Q", "checks:Q"],
-    )
-    scale = alt.Scale(domain=kinds, range=["#DCEAF4", "#B8500A", "white"])
-    legend = alt.Legend(symbolStrokeColor=INK, symbolStrokeWidth=0.5)
+    axis = alt.Axis(orient="top", labelAngle=0, labelExpr="split(datum.label, ', ')", labelPadding=padding)
+    x, y = alt.X("column:N", sort=None, title=None, axis=axis), alt.Y("claim:N", sort=None, title=None)
+    base = charts.draw(data).encode(x, y, tooltip=["claim:N", "verdict:N", "passed:Q", "checks:Q"])
+    scale = alt.Scale(domain=["holds", "fails", "not run"], range=["#DCEAF4", "#B8500A", "white"])
+    legend = alt.Legend(symbolStrokeColor=charts.INK, symbolStrokeWidth=0.5)
     fill = alt.Color("verdict:N", title=None, scale=scale, legend=legend)
-    ink = alt.condition("datum.verdict == 'fails'", alt.value("white"), alt.value(INK))
+    ink = alt.condition("datum.verdict == 'fails'", alt.value("white"), alt.value(charts.INK))
     counts = base.transform_calculate(text="datum.checks ? datum.passed + '/' + datum.checks : '–'")
     chart = base.mark_rect(stroke="white").encode(fill) + counts.mark_text().encode(text="text:N", color=ink)
     return chart.properties(width=200 if "model" in data else 240, height=alt.Step(18), title=title)
 
-# %% ../../nbs/4_replication/16_differences.ipynb #64ddbc2c
+# %% ../../nbs/4_replication/16_differences.ipynb #255e9413
 @shows("dependence")
 def dependence_figure(t: Tables) -> Exhibit:
     cells, steps = pd.concat(verdicts_by_recipe(t)), pd.concat(verdicts_by_step(t))
-    charts = [
-        verdict_grid(cells, "Transformer and SAE recipe"),
-        verdict_grid(steps, "Steps of the long run"),
-    ]
-    return chart_exhibit(
-        panels(charts, 2, 345),
+    grids = [verdict_grid(cells, "Transformer and SAE recipe"), verdict_grid(steps, "Steps of the long run")]
+    return charts.chart_exhibit(
+        charts.panels(grids, 2, 345),
         pd.concat([cells, steps]),
         "Two grids of verdicts, with a row for each claim: one across the four pairs of recipes, and one across training steps.",
         "Where each claim holds. A cell gives the checks that pass, of those that could be made. “Theirs” is the short recipe, which imitates the authors' SAE settings. The second grid is a long run of those settings on the AdamW model, with one SAE a site.",
@@ -187,13 +163,13 @@ def standing(t: Tables) -> Standing:
     always, never = (set(so_it.index[so_it.str.startswith(words)]) for words in ("holds in", "fails in"))
     return Standing(so_it, along, always, never)
 
-# %% ../../nbs/4_replication/16_differences.ipynb #884c869a
+# %% ../../nbs/4_replication/16_differences.ipynb #45b0066f
 @shows("table-dependence")
 def dependence_table(t: Tables) -> Exhibit:
     so_it = standing(t).so_it
     rows = [{"claim": c.id, "the original says": c.statement, "so it": so_it[c.id]} for c in REJUDGED]
     caption = "Where each claim holds. A pair of names is a transformer and an SAE recipe; “theirs” is the short recipe. Only “Muon, fast” and “AdamW, theirs” have SAEs with k = 4. Steps are those of the long run."
-    return table_exhibit(rows, pd.DataFrame(rows), caption)
+    return charts.table_exhibit(rows, pd.DataFrame(rows), caption)
 
 # %% ../../nbs/4_replication/16_differences.ipynb #86ea689c
 @dataclass(frozen=True)
@@ -276,18 +252,18 @@ gaps_experiment = sae_experiment(
     tiny=TINY_STUDY | {"sparsest": [32, 1], "longer": 2},
 )
 
-# %% ../../nbs/4_replication/16_differences.ipynb #9e67d8c6
+# %% ../../nbs/4_replication/16_differences.ipynb #f20f405d
 @shows("table-gaps")
 def gaps_table(t: Tables) -> Exhibit:
-    data = main_sae(t("gaps/gaps"))
+    data = charts.main_sae(t("gaps/gaps"))
     table = scores_by(t, "gaps", data, "change").drop(columns=["unexplained", "graded"])
     caption = "The main SAEs with one thing changed, on test prompts: live latents, each variable's best F1, the share of addresses with a clean latent, and the on/off readout, trained on all rows and on few."
     return Exhibit(data, caption, table=table)
 
-# %% ../../nbs/4_replication/16_differences.ipynb #3388dd31
+# %% ../../nbs/4_replication/16_differences.ipynb #2f67831c
 def sparsest_scores(t: Tables) -> pd.DataFrame:
     """The mean scores of the stream's sparsest SAE, with the short recipe and after longer training."""
     longer = sae_scores(t, "gaps")
-    short = sae_scores(t, "authors").merge(longer[CONFIGURATION].drop_duplicates())
+    short = sae_scores(t, "authors").merge(longer[charts.CONFIGURATION].drop_duplicates())
     columns = ["live", "spliced", *VARIABLES, "role_shared"]
     return pd.DataFrame({"short recipe": short[columns].mean(), "longer": longer[columns].mean()}).T

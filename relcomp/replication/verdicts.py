@@ -5,28 +5,15 @@
 # %% auto #0
 __all__ = ['ID_WORDS', 'ids_in_words', 'claims_table', 'against_diagonal', 'agreement_figure', 'values_table']
 
-# %% ../../nbs/4_replication/15_verdicts.ipynb #74919deb
+# %% ../../nbs/4_replication/15_verdicts.ipynb #f8f4c98c
 import re
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
-from relcomp.report.charts import (
-    GREY,
-    INK,
-    SITES,
-    VARIABLES,
-    Exhibit,
-    Tables,
-    chart_exhibit,
-    comparable,
-    draw,
-    panels,
-    share,
-    shows,
-    table_exhibit,
-)
+from ..report import charts
+from ..report.charts import SITES, VARIABLES, Exhibit, Tables, draw, shows
 
 # %% ../../nbs/4_replication/15_verdicts.ipynb #72cee52b
 ID_WORDS = {
@@ -71,38 +58,40 @@ def claims_table(t: Tables) -> Exhibit:
         caption += f" SAE verdicts are for {data.steps.max():,.0f} training steps; the original's SAEs had {data.published_steps.max():,.0f}."
     return Exhibit(data, caption, table=table)
 
-# %% ../../nbs/4_replication/15_verdicts.ipynb #220551b9
+# %% ../../nbs/4_replication/15_verdicts.ipynb #e3bfccc5
 def against_diagonal(values: pd.DataFrame, title: str) -> Any:
     corners = draw(pd.DataFrame({"published": [0, 1], "ours": [0, 1]}))
-    diagonal = corners.mark_line(color=GREY, strokeWidth=1).encode(x="published:Q", y="ours:Q")
+    diagonal = corners.mark_line(color=charts.GREY, strokeWidth=1).encode(x="published:Q", y="ours:Q")
     verdicts = ["close", "not close"]
     points = draw(values).mark_point(size=45, opacity=0.85)
     points = points.encode(
-        alt.X(**share("published", "the original")),
-        alt.Y(**share("ours", "ours")),
+        alt.X(**charts.share("published", "the original")),
+        alt.Y(**charts.share("ours", "ours")),
         alt.Shape("verdict:N", scale=alt.Scale(domain=verdicts, range=["circle", "triangle"]), title=None),
-        alt.Color("verdict:N", scale=alt.Scale(domain=verdicts, range=[INK, "#D55E00"]), title=None),
+        alt.Color("verdict:N", scale=alt.Scale(domain=verdicts, range=[charts.INK, "#D55E00"]), title=None),
         tooltip=["id:N", "published:Q", "ours:Q"],
     )
     return (diagonal + points).properties(width=150, height=150, title=title)
 
-# %% ../../nbs/4_replication/15_verdicts.ipynb #fd08ed34
+# %% ../../nbs/4_replication/15_verdicts.ipynb #7620b1c4
 @shows("agreement")
 def agreement_figure(t: Tables) -> Exhibit:
-    data = comparable(t).query("0 <= published <= 1").reset_index()
+    data = charts.comparable(t).query("0 <= published <= 1").reset_index()
     if data.empty:
         raise LookupError("the run has no values to compare with the original's")
     data["verdict"] = data.close.map({True: "close", False: "not close"})
     data["part"] = [f"SAEs, {SITES[site]}" if site in SITES else "circuit" for site in data.site]
     data = data[["id", "part", "published", "ours", "verdict"]]
-    return chart_exhibit(
-        panels([against_diagonal(rows, part) for part, rows in data.groupby("part", sort=False)], 3, 210),
+    return charts.chart_exhibit(
+        charts.panels(
+            [against_diagonal(rows, part) for part, rows in data.groupby("part", sort=False)], 3, 210
+        ),
         data,
         "Scatter plots of our values against the original's, with a diagonal for agreement.",
         "Every published value that lies between 0 and 1, against ours. On the diagonal they agree.",
     )
 
-# %% ../../nbs/4_replication/15_verdicts.ipynb #8b5fa650
+# %% ../../nbs/4_replication/15_verdicts.ipynb #491acc30
 @shows("table-values")
 def values_table(t: Tables) -> Exhibit:
     data = t("values")
@@ -117,6 +106,6 @@ def values_table(t: Tables) -> Exhibit:
         }
         for row in data.itertuples()
     ]
-    return table_exhibit(
+    return charts.table_exhibit(
         rows, data, "Every number that the original prints, with its section or table, beside ours."
     )
