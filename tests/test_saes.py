@@ -186,6 +186,7 @@ def test_gemma_scope_as_saelens_loads_it(second_release, tmp_path, monkeypatch):
         ("saelens5/tanh", {"activation_fn_str": "gelu"}, {}, "is 'gelu'"),
         ("saelens5/tanh", {"normalize_activations": "rms"}, {}, "normalize_activations is 'rms'"),
         ("saelens5/tanh", {"reshape_activations": "patches"}, {}, "reshape_activations is 'patches'"),
+        ("saelens5/tanh", {"metadata": "gpt2"}, {}, "metadata is not a table"),
         ("saelens5/tanh", {"input_clip": 3}, {}, "setting input_clip"),
         (
             "saelens5/topk",

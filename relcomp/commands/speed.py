@@ -6,7 +6,7 @@
 __all__ = ['TimedStep', 'TURN_SECONDS', 'BENCH_K', 'BENCH_BATCH', 'DEAD_STEPS', 'device_clock', 'time_in_turns', 'saelens_step',
            'steps_to_time', 'time_step', 'time_steps', 'time_optimizers', 'bench', 'speed_figure']
 
-# %% ../../nbs/commands/07_speed.ipynb #a790ae52
+# %% ../../nbs/commands/07_speed.ipynb #c6743ed5
 import time
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,6 @@ import torch
 from torch import Tensor
 
 from .reproduce import check_device, hardware, open_model
-from .results import reference
 from ..model.activations import Vectors, collect
 from ..model.task import Task
 from ..model.training import Recipe, TransformerTrainer
@@ -29,6 +28,7 @@ from ..model.transformer import Shape
 from ..pipeline.data import prompts, site_name
 from ..pipeline.replication import ORIGINAL_SAE
 from ..report.charts import GREY, INK, Exhibit, Tables, chart_exhibit, draw, shows
+from ..runs.folder import reference
 from ..runs.torch_state import native_bf16, one_thread, plain_torch
 from ..sae_engine.trainer import SAERecipe, SAETrainer, without_denormals
 
@@ -77,10 +77,11 @@ def saelens_step(ours: SAETrainer, device: str, autocast: bool) -> Callable[[Ten
     trainer.n_forward_passes_since_fired.copy_(ours.state.silent // BENCH_BATCH)
     return trainer.step
 
-# %% ../../nbs/commands/07_speed.ipynb #b0d0865f
+# %% ../../nbs/commands/07_speed.ipynb #a5dcdc38
 def steps_to_time(ours: SAETrainer, device: str) -> dict[str, TimedStep]:
     batches = cycle([rows * ours.scale for rows in ours.batches.data.split(BENCH_BATCH)[:-1]])
-    steps = {"ours": partial(ours.take_step, lr=ours.recipe.lr), "fp32": saelens_step(ours, device, False)}
+    steps = {"fp32": saelens_step(ours, device, autocast=False)}
+    steps["ours"] = lambda batch: ours.take_step(batch, ours.recipe.lr)
     if native_bf16(device):
         steps["bf16"] = saelens_step(ours, device, autocast=True)
     dtype = torch.bfloat16 if device == "cpu" and native_bf16() else torch.float32

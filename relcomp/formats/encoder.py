@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Schema', 'TRANSCODER', 'TRANSCODER_SETTINGS', 'KIND_SETTINGS', 'SITE_NAMES', 'Map', 'Weights', 'read_settings',
-           'refuse_transcoder', 'load_settings', 'load_pickle', 'errors_named', 'Origin', 'origin_at', 'Encoder',
-           'with_decoder', 'autoencoder', 'biased', 'jump', 'learned_cut', 'top_k', 'group_max', 'gated',
+           'refuse_transcoder', 'settings_table', 'load_settings', 'load_pickle', 'errors_named', 'Origin', 'origin_at',
+           'Encoder', 'with_decoder', 'autoencoder', 'biased', 'jump', 'learned_cut', 'top_k', 'group_max', 'gated',
            'unit_decoder', 'pursue', 'scaled', 'times']
 
 # %% ../../nbs/formats/01_encoder.ipynb #26d49786
@@ -80,14 +80,17 @@ def refuse_transcoder(settings: Mapping[str, Any]) -> None:
         if by_kind or (name in TRANSCODER_SETTINGS and value):
             raise ValueError(TRANSCODER.format(f"its {name} is {value!r}"))
 
-# %% ../../nbs/formats/01_encoder.ipynb #af850824
+# %% ../../nbs/formats/01_encoder.ipynb #3eb0bcf9
+def settings_table(settings: Any, name: str) -> dict[str, Any]:
+    """Some settings as a dictionary, unless they are a transcoder's. None counts as empty."""
+    if not isinstance(settings, dict | None):
+        raise ValueError(f"its {name} is not a table of names and values")
+    refuse_transcoder(settings or {})
+    return settings or {}
+
+# %% ../../nbs/formats/01_encoder.ipynb #481d1b81
 def load_settings(path: Path) -> dict[str, Any]:
-    """The dictionary in a JSON file, or an empty one if there is no such file."""
-    settings = json.loads(path.read_bytes()) if path.exists() else {}
-    if not isinstance(settings, dict):
-        raise ValueError(f"its {path.name} is not a table of names and values")
-    refuse_transcoder(settings)
-    return settings
+    return settings_table(json.loads(path.read_bytes()) if path.exists() else None, path.name)
 
 # %% ../../nbs/formats/01_encoder.ipynb #ef2a4072
 def load_pickle(path: Path, allowed: Sequence[Any] = ()) -> Any:
@@ -123,7 +126,7 @@ class Origin:
     start_token: bool | None = None  # whether each text began with one
     centred: bool = False  # whether each row's mean was taken off, as TransformerLens can do
 
-# %% ../../nbs/formats/01_encoder.ipynb #d1a9aed1
+# %% ../../nbs/formats/01_encoder.ipynb #5711f88b
 SITE_NAMES = {
     "resid": r"|output|hook_resid_(pre|post)|hook_(in|out)",
     "resid_mid": r"hook_resid_mid",
@@ -135,9 +138,9 @@ SITE_NAMES = {
 
 def origin_at(hook: str | None, model: str | None = None, start_token: bool | None = None) -> Origin:
     """The origin with the site and the layer that a hook's name stands for."""
-    if hook and hook.split(".")[-1] in ("hook_embed", "embed_tokens", "embed_in"):
+    if str(hook).split(".")[-1] in ("hook_embed", "embed_tokens", "embed_in"):
         return Origin(model, hook, "resid", -1, start_token)
-    in_block = re.search(r"\b(?:blocks|layers|h)[._](\d+)\.?(.*)", hook or "")
+    in_block = re.search(r"\b(?:blocks|layers|h)[._](\d+)\.?(.*)", str(hook))
     if in_block is None:
         return Origin(model, hook, "other" if hook else None, None, start_token)
     block, rest = int(in_block[1]), in_block[2]

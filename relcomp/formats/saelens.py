@@ -9,9 +9,8 @@ __all__ = ['TopKForms', 'SAELensForms', 'Normalisation', 'DATA_SETTINGS', 'LOSS_
            'assemble_sae', 'assemble_pursuit', 'layer_normed', 'at_constant_norm', 'Scaler', 'saved_scaler', 'whitened',
            'released_scale', 'saelens_settings', 'with_saved_scale', 'saelens_origin', 'read_saelens']
 
-# %% ../../nbs/formats/02_saelens.ipynb #a16370c0
+# %% ../../nbs/formats/02_saelens.ipynb #253d4c1f
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -221,14 +220,15 @@ def with_saved_scale(sae: Encoder, normalisation: Normalisation, folder: Path) -
         return encoder.times(sae, factor)
     return replace(sae, warnings=(UNKNOWN_SCALE.format(normalisation),))
 
-# %% ../../nbs/formats/02_saelens.ipynb #b79faec9
-def saelens_origin(settings: Mapping[str, Any]) -> Origin:
-    said = {**settings, **(settings.get("metadata") or {})}
+# %% ../../nbs/formats/02_saelens.ipynb #82ae2b41
+def saelens_origin(settings: dict[str, Any]) -> Origin:
+    said = settings | encoder.settings_table(settings.get("metadata"), "metadata")
     start_token = said.get("prepend_bos", True if "hook_point" in said else None)
     hook = said.get("hook_name", said.get("hook_point"))
     origin = encoder.origin_at(hook, said.get("model_name"), start_token)
-    centring = (said.get("model_from_pretrained_kwargs") or {}).get("center_writing_weights", False)
-    return replace(origin, centred=centring and origin.site in ("resid", "resid_mid", "attn_out", "mlp_out"))
+    loading = encoder.settings_table(said.get("model_from_pretrained_kwargs"), "model_from_pretrained_kwargs")
+    in_stream = origin.site in ("resid", "resid_mid", "attn_out", "mlp_out")
+    return replace(origin, centred=in_stream and bool(loading.get("center_writing_weights")))
 
 # %% ../../nbs/formats/02_saelens.ipynb #67cb6e27
 def read_saelens(folder: Path) -> Encoder:
