@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Ints', 'Task', 'Prompts', 'draw_free', 'draw_distinct', 'sample', 'stream', 'baselines']
 
-# %% ../../nbs/1_model/01_task.ipynb #36a16cim
+# %% ../../nbs/1_model/01_task.ipynb #1f484bcf
 import zlib
 from dataclasses import dataclass, fields
 from typing import Self
@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, model_validator
 
-# %% ../../nbs/1_model/01_task.ipynb #36a16c4b
 Ints = NDArray[np.int64]
 
-# %% ../../nbs/1_model/01_task.ipynb #34d0edda
+# %% ../../nbs/1_model/01_task.ipynb #fdb5f9e8
 class Task(BaseModel, frozen=True, extra="forbid"):
     """The retrieval task. The defaults are the original paper's."""
 
@@ -31,12 +30,11 @@ class Task(BaseModel, frozen=True, extra="forbid"):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if self.min_facts > self.max_facts:
-            raise ValueError(f"min_facts ({self.min_facts}) is above max_facts ({self.max_facts})")
-        if self.max_facts > self.addresses:
-            raise ValueError(
-                f"max_facts ({self.max_facts}) is more facts than there are addresses ({self.addresses})"
-            )
+        most = self.max_facts
+        if self.min_facts > most:
+            raise ValueError(f"min_facts ({self.min_facts}) is above max_facts ({most})")
+        if most > self.addresses:
+            raise ValueError(f"max_facts ({most}) is more facts than there are addresses ({self.addresses})")
         return self
 
     @property
@@ -52,7 +50,7 @@ class Task(BaseModel, frozen=True, extra="forbid"):
     def vocabulary(self) -> int:
         return self.sep + 3
 
-# %% ../../nbs/1_model/01_task.ipynb #a7fd1ecd
+# %% ../../nbs/1_model/01_task.ipynb #348c2b3e
 @dataclass(frozen=True)
 class Prompts:
     """A batch of prompts. The fact arrays are (prompt, slot); slots from `n_facts` on are unused."""
@@ -95,24 +93,22 @@ class Prompts:
     @property
     def tokens(self) -> Ints:
         """Token numbers, padded on the right."""
-        task, rows = self.task, np.arange(len(self))
-        facts = np.stack(
-            [self.entity, self.relation + task.entities, self.payload, np.full_like(self.entity, task.sep)],
-            -1,
-        )
-        facts[~self.used] = task.sep + 2
-        tokens = np.pad(facts.reshape(len(self), -1), ((0, 0), (0, 3)), constant_values=task.sep + 2)
-        tokens[rows, self.end - 2] = self.at_target(self.relation) + task.entities
+        sep, question, padding = self.task.sep + np.arange(3)
+        relation, rows = self.relation + self.task.entities, np.arange(len(self))
+        facts = np.stack([self.entity, relation, self.payload, np.full_like(relation, sep)], -1)
+        facts[~self.used] = padding
+        tokens = np.pad(facts.reshape(len(self), -1), ((0, 0), (0, 3)), constant_values=padding)
+        tokens[rows, self.end - 2] = self.at_target(relation)
         tokens[rows, self.end - 1] = self.at_target(self.entity)
-        tokens[rows, self.end] = task.sep + 1
+        tokens[rows, self.end] = question
         return tokens
 
     def labels(self) -> dict[str, Ints]:
-        """The variables of every fact, one row a `[SEP]`, in reading order."""
+        """The entity, relation, payload and pair (`joint`) of every fact, in reading order."""
         parts = {"E1": self.entity, "R": self.relation, "E2": self.payload, "joint": self.address}
         return {name: values[self.used] for name, values in parts.items()}
 
-# %% ../../nbs/1_model/01_task.ipynb #1ff65c3a
+# %% ../../nbs/1_model/01_task.ipynb #5ee88f19
 def draw_free(rng: np.random.Generator, size: int, taken: Ints) -> Ints:
     """For each row, a uniform number below `size` that is not among that row's distinct `taken`."""
     draw = rng.integers(size - taken.shape[1], size=len(taken))
@@ -120,16 +116,16 @@ def draw_free(rng: np.random.Generator, size: int, taken: Ints) -> Ints:
         draw += draw >= column
     return draw
 
-# %% ../../nbs/1_model/01_task.ipynb #4cdc539f
+
 def draw_distinct(rng: np.random.Generator, size: int, taken: Ints, total: int) -> Ints:
-    """Extend each row of `taken` to `total` distinct numbers below `size`."""
+    """Each row of `taken`, extended to `total` distinct numbers below `size`."""
     while taken.shape[1] < total:
         taken = np.column_stack([taken, draw_free(rng, size, taken)])
     return taken
 
-# %% ../../nbs/1_model/01_task.ipynb #f6bb5b9b
+# %% ../../nbs/1_model/01_task.ipynb #4999b13d
 def sample(task: Task, n: int, rng: np.random.Generator) -> Prompts:
-    """Draw `n` prompts."""
+    """`n` random prompts."""
     target = rng.integers(task.addresses, size=(n, 1))
     entity, relation = np.divmod(target, task.relations)
     planted = rng.random(n) < task.distractor_rate
@@ -149,14 +145,14 @@ def sample(task: Task, n: int, rng: np.random.Generator) -> Prompts:
     slot = np.argsort(order, axis=1)
     return Prompts(task, entity, relation, payload, n_facts, slot[:, 0], np.where(planted, slot[:, 1], -1))
 
-# %% ../../nbs/1_model/01_task.ipynb #1ebe88e5
+# %% ../../nbs/1_model/01_task.ipynb #5733813b
 def stream(name: str, *numbers: int) -> np.random.Generator:
-    """An independent random stream for each name and list of numbers."""
+    """An independent random number generator for each name and list of numbers."""
     return np.random.default_rng([zlib.crc32(name.encode()), len(numbers), *numbers])
 
-# %% ../../nbs/1_model/01_task.ipynb #6112e5bb
+# %% ../../nbs/1_model/01_task.ipynb #249be48a
 def baselines(prompts: Prompts) -> dict[str, float]:
-    """Expected accuracy of copying a payload from any fact, or from one that matches in one variable."""
+    """Each shortcut's expected accuracy, if it picks at random among the facts that tie."""
     right = prompts.payload == prompts.answer[:, None]
     candidates = {
         "any fact": prompts.used,
