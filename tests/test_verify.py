@@ -44,7 +44,7 @@ def record_of(folder):
 
 
 def edit(folder, table, column):
-    rows = Run(folder).table(table)
+    rows = Run(folder).table(table).astype({column: float})
     rows.loc[0, column] -= 0.05
     (folder / f"tables/{table}.csv").write_bytes(to_csv(rows))
 
@@ -253,7 +253,7 @@ def test_every_shipped_run_is_whole_and_its_plan_names_its_tables(profile, monke
 
 def test_the_fast_recipes_weights_give_its_tables():
     """`make paper` does the same for the default run."""
-    found = relcomp.verify(relcomp.reference("paper"))
+    found = relcomp.verify(relcomp.reference("paper"), jobs=2)
     assert found.problems == [] and len(found.saes_checked) == 2 and "probes" in found.tables_checked
 
 
