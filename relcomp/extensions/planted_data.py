@@ -89,7 +89,7 @@ def stretched(sets: list[Data], task: Task, factor: float) -> list[Data]:
     change = (new - real.signal).astype(np.float32)
     return [Data(s.x + change[s.labels["joint"]], s.labels) for s in sets]
 
-# %% ../../nbs/5_extensions/18_planted_data.ipynb #4fc4d6c7
+# %% ../../nbs/5_extensions/18_planted_data.ipynb #cfbb5e1b
 @shows("cause")
 def cause_figure(t: Tables) -> Exhibit:
     data = t("cause/cause")
@@ -103,7 +103,7 @@ def cause_figure(t: Tables) -> Exhibit:
     real = draw(means[means.data.isin(list(SITES))].replace({"data": SITES}))
     real = real.mark_point(color=COLOURS["pair"], size=90, strokeWidth=2, opacity=1)
     real = real.encode(x, y, alt.Shape("data:N", title=None).scale(range=["square", "triangle"]))
-    line = guide("y", parts_only(t, "cause"), "parts only", align="right", x="width")
+    line = guide("y", parts_only(t, "cause"), "parts only", align="right", x="width", dy=9)
     charts = []
     for kind, title in {"planted": "Planted data", "stretched": "Stretched data"}.items():
         base = draw(means[means.data == kind])
