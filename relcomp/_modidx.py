@@ -630,8 +630,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                  'relcomp/commands/speed.py'),
                                         'relcomp.commands.speed.saelens_step': ( 'commands/speed.html#saelens_step',
                                                                                  'relcomp/commands/speed.py'),
-                                        'relcomp.commands.speed.speed_figure': ( 'commands/speed.html#speed_figure',
-                                                                                 'relcomp/commands/speed.py'),
                                         'relcomp.commands.speed.steps_to_time': ( 'commands/speed.html#steps_to_time',
                                                                                   'relcomp/commands/speed.py'),
                                         'relcomp.commands.speed.time_in_turns': ( 'commands/speed.html#time_in_turns',

@@ -206,7 +206,7 @@ from relcomp.sae_engine import int8_screen
 
 assert int8_screen.HAS_BYTE_PRODUCT and not int8_screen.VNNI
 for cell in read_nb("nbs/sae_engine/04_step.ipynb").cells:
-    if cell.cell_type == "code" and "relcomp.show" not in cell.source:
+    if cell.cell_type == "code":
         exec(cell.source)
 """
 

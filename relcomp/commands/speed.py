@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['TimedStep', 'TURN_SECONDS', 'BENCH_K', 'BENCH_BATCH', 'DEAD_STEPS', 'device_clock', 'time_in_turns', 'saelens_step',
-           'steps_to_time', 'time_step', 'time_steps', 'time_optimizers', 'bench', 'speed_figure']
+           'steps_to_time', 'time_step', 'time_steps', 'time_optimizers', 'bench']
 
-# %% ../../nbs/commands/07_speed.ipynb #c6743ed5
+# %% ../../nbs/commands/07_speed.ipynb #4f098316
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,6 @@ from itertools import cycle, product
 from statistics import median
 from typing import Any
 
-import altair as alt
 import torch
 from torch import Tensor
 
@@ -27,7 +26,6 @@ from ..model.training import Recipe, TransformerTrainer
 from ..model.transformer import Shape
 from ..pipeline.data import prompts, site_name
 from ..pipeline.replication import ORIGINAL_SAE
-from ..report.charts import GREY, INK, Exhibit, Tables, chart_exhibit, draw, shows
 from ..runs.folder import reference
 from ..runs.torch_state import native_bf16, one_thread, plain_torch
 from ..sae_engine.trainer import SAERecipe, SAETrainer, without_denormals
@@ -144,23 +142,3 @@ def bench(*, device: str = "cpu", turns: int = 9) -> dict[str, Any]:
         "transformer_step": time_optimizers(Shape(), device, turns),
         "hardware": hardware(device) | {"threads": 1},
     }
-
-# %% ../../nbs/commands/07_speed.ipynb #2776baa6
-@shows("speed")
-def speed_figure(t: Tables) -> Exhibit:
-    data, names = t("bench"), {"peer_ms": "SAELens", "ms": "ours", "floor_ms": "bare product"}
-    data["case"] = [f"d {r.d_in}, width {r.width}{', aux' * r.auxiliary}" for r in data.itertuples()]
-    base = draw(data.melt("case", list(names), "who", "time").replace({"who": names})).encode(
-        alt.X("time:Q", title="milliseconds a step"),
-        alt.Y("case:N", sort=None, title=None),
-        alt.YOffset("who:N", sort=None),
-    )
-    colours = alt.Scale(domain=list(names.values()), range=[GREY, INK, "#56B4E9"])
-    bars = base.mark_bar().encode(alt.Color("who:N", title=None, scale=colours))
-    numbers = base.mark_text(align="left", dx=3, fontSize=10).encode(alt.Text("time:Q", format=".1f"))
-    return chart_exhibit(
-        (bars + numbers).properties(width=220, height=190),
-        data,
-        "Bars of the time of one training step for SAELens, for ours and for the bare encoder product, in four cases.",
-        "One training step on one thread, k = 8, batch 512; “aux” has the auxiliary loss at work. In each group: SAELens, ours, and the one dense product.",
-    )
