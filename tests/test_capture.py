@@ -11,7 +11,7 @@ from conftest import CHROMIUM, ROOT
 from test_language_models import TEXTS, save_model, save_sae
 
 import relcomp
-from relcomp.auditing.captured_folder import open_capture
+from relcomp.auditing.captured_folder import open_capture, read_captured_labels
 from relcomp.auditing.labels import read_columns, read_labels
 
 RELEASED = ROOT / "tests/data/released/captured"
@@ -170,23 +170,27 @@ def copy(whole, tmp_path):
     return shutil.copytree(whole, tmp_path / "captured")
 
 
-def audited(folder, labels=None, factors=FACTORS):
+def audited(folder):
     codes = pd.get_dummies(pd.read_csv(RELEASED / "labels.csv").who).to_numpy(np.float32)
-    return relcomp.audit(folder, labels, factors, codes=codes, layer=1)
+    return relcomp.audit(folder, None, FACTORS, codes=codes, layer=1)
+
+
+def labels_of(folder, labels=None, wanted=FACTORS):
+    table, warnings = read_captured_labels(folder, open_capture(folder), labels, wanted)
+    return table[wanted].to_numpy().tolist(), warnings
 
 
 def test_labels_are_matched_to_their_rows_by_their_texts(copy):
-    expected, table = audited(copy), pd.read_csv(copy / "labels.csv")
-    assert expected["verdicts"]["pair"] == "yes"
+    table = pd.read_csv(copy / "labels.csv")
     in_order = table.sort_values(FACTORS).assign(person=lambda t: t.who)
     in_order.to_csv(copy / "labels.csv", index=False, sep=";")
     table[::-1].to_parquet(copy / "labels.parquet")
-    for found in (audited(copy), audited(copy, in_order), audited(copy, factors=["person", "how"])):
-        assert (found["verdicts"], found["evidence"]["latent_f1"]) == (
-            expected["verdicts"],
-            expected["evidence"]["latent_f1"],
-        )
-    assert audited(copy, in_order[FACTORS])["verdicts"]["pair"] != "yes"  # no texts, so taken in its order
+    expected = table[FACTORS].to_numpy().tolist(), []
+    assert (
+        labels_of(copy) == labels_of(copy, in_order) == labels_of(copy, None, ["person", "how"]) == expected
+    )
+    assert labels_of(copy, in_order[FACTORS])[0] == sorted(expected[0])  # no texts, so taken in its order
+    assert audited(copy)["verdicts"]["pair"] == "yes"
 
 
 def test_a_folder_that_has_changed_is_refused(copy):
@@ -208,7 +212,7 @@ def test_a_folder_of_the_release_opens_whole_and_shows_a_sorted_table(tmp_path):
     assert "were sorted" not in str(found["warnings"])
     table = pd.read_csv(folder / "labels.csv")
     table.sort_values(FACTORS).to_csv(folder / "labels.csv", index=False)
-    assert "were sorted" in str(audited(folder)["warnings"])
+    assert "were sorted" in labels_of(folder)[1][0]
     pd.concat([table[:90]] * 2).to_csv(folder / "labels.csv", index=False)
     with pytest.raises(ValueError, match="equal texts have different activations"):
         audited(folder)
@@ -227,7 +231,7 @@ def test_an_sae_of_another_place_is_refused(whole, gpt, tmp_path):
         ("on the model .*other", "blocks.1.hook_resid_post", other),
     ]:
         with pytest.raises(ValueError, match=cause):
-            relcomp.audit(whole, None, FACTORS, sae=save_sae(tmp_path / cause[-5:], *origin))
+            relcomp.audit(whole, None, FACTORS, sae=save_sae(tmp_path / f"sae-{cause[-5:]}", *origin))
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
