@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from planted import CASES, plant
 from scipy import sparse
 
 import relcomp
 from relcomp.auditing import latents
-from relcomp.auditing.calibration import CASES, plant
 from relcomp.auditing.html_report import summary
 from relcomp.auditing.labels import read_labels
 from relcomp.auditing.statistics import probe_held_out

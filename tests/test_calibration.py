@@ -5,8 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
-
-from relcomp.auditing.calibration import NO, THERE, UNSURE, YES, Problem, draw_labels, verdicts_on
+from planted import NO, THERE, UNSURE, YES, Problem, draw_labels, verdicts_on
 
 KINDS = {  # the sizes of first, second and own, and the right verdicts on the pair and the sum
     "sum": ((1, 1, 0), THERE, YES),
@@ -81,7 +80,7 @@ def draw_hidden(seed: int) -> tuple[str, Problem]:
     p = Problem(first, second, own, levels, rows, width=int(rng.choice([16, 64, 512])), seed=seed)
     p = replace(p, labels=str(rng.choice(["balanced", "skewed"])))
     if rng.random() < 0.25:
-        return kind, replace(p, latents="untrained")
+        return kind, replace(p, latents="untrained", prompts="unlisted")
     return kind, replace(p, noise="shared", prompt_rows=each, prompts=str(rng.choice(["listed", "unlisted"])))
 
 

@@ -108,7 +108,7 @@ def dictionary_warnings(dictionary: Dictionary) -> Iterator[str]:
         advice = " Check that it was trained on this layer, at this scale." * (dictionary.source == "given")
         yield f"The SAE leaves {dictionary.fvu:.0%} of the variance unexplained, so its latents say little about these activations.{advice}"
 
-# %% ../../nbs/auditing/07_latents.ipynb #66be478f
+# %% ../../nbs/auditing/07_latents.ipynb #c1ba57ff
 MOST_FITTED = 8_000_000  # non-zero codes, to bound memory
 
 
@@ -119,16 +119,15 @@ class Detectors:
     fit: Labels  # the rows on which detectors are chosen
 
     @cached_property
-    def chosen(self) -> dict[str, pd.DataFrame]:
-        """For both factors and the pair, each label's latent and threshold."""
-        codes = self.codes[self.fit]
-        return {name: choose_detectors(codes, y[self.fit]) for name, y in self.design.variables.items()}
+    def chosen(self) -> pd.DataFrame:
+        """Each pair's latent and threshold."""
+        return choose_detectors(self.codes[self.fit], self.design.pair[self.fit])
 
     def counts(self, bucket: Labels) -> Floats:
         """The hits and the firings of each pair's detector on the scored rows: (2, pair, bucket)."""
         columns, pair = self.codes[self.design.scored].tocsc(), self.design.pair[self.design.scored]
         counts = np.zeros((2, len(self.design.grid.first), BUCKETS))
-        for label, latent, threshold in self.chosen["joint"].itertuples(index=False):
+        for label, latent, threshold in self.chosen.itertuples(index=False):
             span = slice(*columns.indptr[latent : latent + 2])
             rows = columns.indices[span][columns.data[span] > threshold]
             counts[0, label] = np.bincount(bucket[rows], pair[rows] == label, BUCKETS)
@@ -140,10 +139,11 @@ class Detectors:
         scored, squares = self.design.scored, self.codes[self.design.scored].astype(float).power(2)
         mine = sparse.csr_array(squares.shape)
         for name, y in self.design.variables.items():
-            found = self.chosen[name]
-            latents = sparse.coo_array(
-                (np.ones(len(found)), (found.label, found.latent)), shape=(y.max() + 1, squares.shape[1])
+            found = (
+                self.chosen if name == "joint" else best_f1(self.codes[self.fit], y[self.fit]).query("f1 > 0")
             )
+            latents = sparse.dok_array((y.max() + 1, squares.shape[1]))
+            latents[found.label.to_numpy(), found.latent.to_numpy()] = 1
             mine += latents.tocsr()[y[scored]]
         totals = squares.sum(1)
         return squares.multiply(mine > 0).sum(1) / np.where(totals, totals, 1)
@@ -251,7 +251,7 @@ def paper_scores(codes: sparse.csr_array, design: Design) -> tuple[dict[str, Any
     }
     return scores, best["joint"].drop(columns="label").assign(parts_only_f1=parts)
 
-# %% ../../nbs/auditing/07_latents.ipynb #4f8ff3a1
+# %% ../../nbs/auditing/07_latents.ipynb #9281ecaf
 POOR_FIT_CAUSES = {
     "given": "The likely causes: it was trained on another model, layer or site, or with another start token; its inputs need a scale that its files don't record; or it is untrained.",
     "trained": "It was trained here with k = 8, which is too few for rows with this much noise or this many features; give an SAE of your own.",
@@ -269,9 +269,10 @@ def score_dictionary(
         best = best.assign(latent=meant.latent.to_numpy(int), sign=meant.sign.to_numpy())
     fit = rng.permutation(np.flatnonzero(~held))[: int(MOST_FITTED / max(usage(codes)["l0"], 1))]
     ours, new = Detectors(codes, design, fit), codes[held]
-    scores["tuned_f1"] = {
-        name: score_detectors(ours.chosen[name], new, y[name][held]).f1.mean() for name in y
+    chosen = {name: choose_detectors(codes[fit], y[name][fit]) for name in design.names} | {
+        "joint": ours.chosen
     }
+    scores["tuned_f1"] = {name: score_detectors(chosen[name], new, y[name][held]).f1.mean() for name in y}
     scores["readouts"] = readouts(codes[fit], design.pair[fit], new, design.pair[held])
     scores["sae"] = usage(dictionary.codes) | {"source": dictionary.source, "fvu": dictionary.fvu}
     finding = judge_latent(ours, random_codes(x, dictionary.codes, rng.spawn(1)[0]), rng)

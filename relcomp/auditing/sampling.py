@@ -111,17 +111,14 @@ def sound_rows(x: Floats, pair: Labels) -> tuple[Floats, dict[str, int]]:
                 sound[sound], counts[kind] = ~found, int(found.sum())
     return sound, counts
 
-# %% ../../nbs/auditing/06_sampling.ipynb #5f1f6e26
+# %% ../../nbs/auditing/06_sampling.ipynb #e45b29fd
 def value_warnings(x: Floats, pair: Labels) -> Iterator[str]:
     if (~copied_rows(x, pair)).sum() == pair.max() + 1:
         yield "All rows of a pair are identical, so the held-out rows are duplicates of the fitted ones. Whatever is peculiar to a pair's one vector counts as the pair's own."
     ratio = relative_noise(residuals(x, pair, class_means(x, pair, pair.max() + 1)[0]))
     if noisy := [str(i) for i in np.argsort(-ratio) if ratio[i] > NOISY]:
         named = ", ".join(noisy[:5]) + (f" and {len(noisy) - 5:,} more" if len(noisy) > 5 else "")
-        yield (
-            f"The noise in dimension {named} (counting from 0) is up to {ratio.max():,.0f} times that of the median dimension. "
-            "It was scaled down for the probes and for the verdicts on the pair and the sum, but not for the additive fit or the SAE."
-        )
+        yield f"The noise in dimension {named} (counting from 0) is up to {ratio.max():,.0f} times that of the median dimension. It was scaled down for the probes and for the verdicts on the pair and the sum, but not for the additive fit or the SAE."
     if (x[:BLOCK] % 1 == 0).all() and np.abs(x[:BLOCK]).max() > HUGE:
         yield "The activations are all whole numbers. If they are quantised, or are the bits of floats, convert them first."
 
@@ -160,7 +157,7 @@ def count_left_out(table: pd.DataFrame, rare: pd.DataFrame, kept: pd.DataFrame) 
         "absent_pairs": int(kept.iloc[:, :2].nunique().prod() - pair_of(kept).max() - 1),
     }
 
-# %% ../../nbs/auditing/06_sampling.ipynb #74f7d749
+# %% ../../nbs/auditing/06_sampling.ipynb #efb130d8
 def design_of(
     x: Floats, table: pd.DataFrame, others: pd.DataFrame, rng: np.random.Generator
 ) -> tuple[Design, list[str]]:
@@ -168,8 +165,7 @@ def design_of(
     grid, pair = PairGrid.of(table.iloc[:, 0].to_numpy(), table.iloc[:, 1].to_numpy())
     named = pd.factorize(table.iloc[:, 2])[0] if table.shape[1] > 2 else np.arange(len(x))
     unit, warnings = find_units(x, pair, grid, named, others.reindex(table.index))
-    names = table.columns[0], table.columns[1]
-    return Design(names, grid, pair, unit, choose_held_out(pair, unit, rng)), warnings
+    return Design(tuple(table.columns[:2]), grid, pair, unit, choose_held_out(pair, unit, rng)), warnings
 
 # %% ../../nbs/auditing/06_sampling.ipynb #545b79b1
 def usable(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
