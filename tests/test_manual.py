@@ -46,6 +46,7 @@ def cut_short(patch):
     patch.setattr(
         "relcomp.extensions.language_model.check_model", lambda name: None
     )  # the tests download nothing
+    patch.setattr("relcomp.extensions.language_model.model_revision", lambda name: "any")
     patch.setattr(cluster, "scale", lambda self, n=None, jobs=0: script(self, jobs) if jobs else None)
     patch.setattr(
         dask_jobqueue, "SLURMCluster", lambda **options: cluster(**options, scheduler_options=local)

@@ -13,8 +13,18 @@ from relcomp.commands.results import shipped
 from relcomp.commands.verify import rehearse
 
 RELEASED = ROOT / "tests/data/released"
-RETIRED_PROFILES = ["long", "recipes", "recover", "conjunction-fast", "basins-fast"]
-RETIRED_FIGURES = ["length", "table-recipes", "recover", "table-recover", "forming", "capacity"]
+RETIRED_PROFILES = ["long", "recipes", "recover", "conjunction-fast", "basins-fast", "unseen"]
+RETIRED_FIGURES = [
+    "length",
+    "table-recipes",
+    "recover",
+    "table-recover",
+    "forming",
+    "capacity",
+    "speed",
+    "unseen",
+    "table-unseen",
+]
 
 
 def lines(name):
