@@ -4,20 +4,17 @@
 
 # %% auto #0
 __all__ = ['SMOKE', 'TINY', 'paper', 'quick', 'smoke', 'ORIGINAL_SAE', 'original', 'sae_name', 'sweep_tags', 'SAEStages',
-           'sae_stages', 'train_and_score', 'study_model', 'replicate', 'stage_times']
+           'sae_stages', 'train_and_score', 'study_model', 'replicate']
 
-# %% ../../nbs/pipeline/06_replication.ipynb #548903c5
+# %% ../../nbs/pipeline/06_replication.ipynb #b0fec63d
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
-
-import altair as alt
 
 from .data import MODEL
 from .model_stages import choose_model, circuit_stages
 from .sae_stages import score_sae, train_and_watch
 from .settings import Experiment, Original, Settings, Sweep, Toy, override
-from ..report.charts import Exhibit, Tables, chart_exhibit, draw, shows
 from ..runs.stages import Host, Stage
 from ..sae_engine.trainer import SAERecipe
 
@@ -132,24 +129,3 @@ original = replace(
     about="`paper` with the authors' recipes and training lengths. It needs a cluster or a GPU.",
     settings=Original(sae=ORIGINAL_SAE),
 )
-
-# %% ../../nbs/pipeline/06_replication.ipynb #70898c25
-@shows("stage-times")
-def stage_times(t: Tables) -> Exhibit:
-    kinds = {
-        "transformer": "train the transformer",
-        "vet": "vet it",
-        "circuit": "measure the circuit",
-        "sae": "train the SAEs",
-        "score": "score the SAEs",
-    }
-    stages = t("stages")
-    work = stages.stage.str.split("-").str[0].map(kinds).rename("work")
-    data = (stages.groupby(work, sort=False).seconds.sum() / 60).reset_index(name="minutes")
-    bars = draw(data).mark_bar().properties(width=220)
-    chart = bars.encode(
-        alt.X("minutes:Q", title="minutes of one core"), alt.Y("work:N", sort=None, title=None)
-    )
-    return chart_exhibit(
-        chart, data, "Bars of the time that each kind of stage took.", "Where a run's time went."
-    )

@@ -7,8 +7,7 @@ __all__ = ['LONG_RUN', 'TINY_STUDY', 'sae_experiment', 'exact', 'READOUTS', 'SCO
            'SHORTENED', 'stand_ins', 'LEAST_WORTH', 'SHORT_RECIPE', 'SAEStudy', 'LongRun', 'stopping_steps',
            'train_further', 'stages_by_stop', 'constant_rate', 'plan_long_run', 'sae_scores', 'published_scores',
            'label_heights', 'score_curves', 'exact_figure', 'scores_by', 'exact_table', 'with_rate_times', 'Candidates',
-           'plan_candidates', 'candidate_distances', 'rank_candidates', 'ranking', 'candidates_table',
-           'short_recipe_figure']
+           'plan_candidates', 'candidate_distances', 'rank_candidates', 'ranking', 'short_recipe_figure']
 
 # %% ../../nbs/4_replication/13_authors_saes.ipynb #693c2ea5
 from functools import partial
@@ -266,15 +265,6 @@ def rank_candidates(distance: pd.DataFrame) -> pd.DataFrame:
 def ranking(t: Tables) -> pd.DataFrame:
     """The candidates for the short recipe, with the chosen one first."""
     return rank_candidates(candidate_distances(t("stand-ins/sae_training"), t("exact/sae_training")))
-
-# %% ../../nbs/4_replication/13_authors_saes.ipynb #437e2875
-@shows("table-stand-ins")
-def candidates_table(t: Tables) -> Exhibit:
-    data = ranking(t).join(t("stand-ins/sae_training").groupby("recipe").step.max()).reset_index()
-    numbers = data.rename(columns={"step": "steps"})[["steps", "worth", "distance"]].round(3)
-    table = data.recipe.to_frame("candidate").join(numbers.map("{:,}".format))
-    caption = "The candidates for the short recipe, with the chosen one first: the step of the long run that each ends nearest to, and how near."
-    return Exhibit(data, caption, table=table)
 
 # %% ../../nbs/4_replication/13_authors_saes.ipynb #04a1b3d3
 SHORT_RECIPE = with_rate_times(SHORTENED, 3)

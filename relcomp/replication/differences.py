@@ -5,15 +5,14 @@
 # %% auto #0
 __all__ = ['CELLS', 'CROSSED_SIZES', 'adamw_fast', 'muon_slow', 'REJUDGED', 'SCORE_TABLES', 'CHANGES', 'FEW_ROWS',
            'gaps_experiment', 'plan_crossed', 'judged_in_part', 'partial_verdicts', 'verdicts_by_recipe',
-           'verdicts_by_step', 'verdict_grid', 'dependence_figure', 'where_it_holds', 'Standing', 'standing',
-           'dependence_table', 'Change', 'with_change', 'train_with_change', 'Gaps', 'plan_gaps', 'gaps_table',
-           'sparsest_scores']
+           'verdicts_by_step', 'verdict_grid', 'dependence_figure', 'standing', 'Change', 'with_change',
+           'train_with_change', 'Gaps', 'plan_gaps', 'gaps_table', 'sparsest_scores']
 
-# %% ../../nbs/4_replication/16_differences.ipynb #a8ec72fe
+# %% ../../nbs/4_replication/16_differences.ipynb #d1176a0b
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import altair as alt
 import numpy as np
@@ -133,43 +132,13 @@ def dependence_figure(t: Tables) -> Exhibit:
         "Where each claim holds. A cell gives the checks that pass, of those that could be made. “Theirs” is the short recipe, which imitates the authors' SAE settings. The second grid is a long run of those settings on the AdamW model, with one SAE a site.",
     )
 
-# %% ../../nbs/4_replication/16_differences.ipynb #b8c80f60
-def where_it_holds(by_cell: pd.Series, by_stop: pd.Series) -> str:
-    """In words, where a claim has its rarer verdict, from its verdicts by recipe and along the long run."""
-    if "fails" not in {*by_cell, *by_stop}:
-        return "holds in everything that we tried"
-    if "holds" not in {*by_cell, *by_stop}:
-        return "fails in everything that we tried"
-    rarer = "holds" if (by_cell == "holds").mean() < 0.5 else "fails"
-    places = [f"for {cell}" for cell in by_cell.index[by_cell == rarer]]
-    if steps := ", ".join(by_stop.index[by_stop == rarer]):
-        places.append(f"at {steps} steps")
-    return f"{rarer} only " + ", and ".join(places)
-
-# %% ../../nbs/4_replication/16_differences.ipynb #b12bc166
-class Standing(NamedTuple):
-    so_it: pd.Series  # for each claim, in words, where it holds
-    along: pd.DataFrame  # whether it holds at each step of the long run
-    always: set[str]
-    never: set[str]
-
-
-def standing(t: Tables) -> Standing:
-    """Where each claim holds, over the four combinations of recipes and along the long run."""
-    cells, steps = pd.concat(verdicts_by_recipe(t)), pd.concat(verdicts_by_step(t))
-    by_cell, by_stop = (part.set_index(["claim", "column"]).verdict for part in (cells, steps))
-    so_it = pd.Series({claim.id: where_it_holds(by_cell[claim.id], by_stop[claim.id]) for claim in REJUDGED})
-    along = steps.pivot(index="claim", columns="step", values="verdict") == "holds"
-    always, never = (set(so_it.index[so_it.str.startswith(words)]) for words in ("holds in", "fails in"))
-    return Standing(so_it, along, always, never)
-
-# %% ../../nbs/4_replication/16_differences.ipynb #45b0066f
-@shows("table-dependence")
-def dependence_table(t: Tables) -> Exhibit:
-    so_it = standing(t).so_it
-    rows = [{"claim": c.id, "the original says": c.statement, "so it": so_it[c.id]} for c in REJUDGED]
-    caption = "Where each claim holds. A pair of names is a transformer and an SAE recipe; “theirs” is the short recipe. Only “Muon, fast” and “AdamW, theirs” have SAEs with k = 4. Steps are those of the long run."
-    return charts.table_exhibit(rows, pd.DataFrame(rows), caption)
+# %% ../../nbs/4_replication/16_differences.ipynb #88cc3a23
+def standing(t: Tables) -> tuple[pd.DataFrame, set[str], set[str]]:
+    """Whether each claim holds at each step of the long run, the claims that never fail, and those that never hold."""
+    data = dependence_figure(t).data
+    along = data.dropna(subset="step").pivot(index="claim", columns="step", values="verdict") == "holds"
+    holding, failing = (set(data.claim[data.verdict == verdict]) for verdict in ("holds", "fails"))
+    return along, holding - failing, failing - holding
 
 # %% ../../nbs/4_replication/16_differences.ipynb #86ea689c
 @dataclass(frozen=True)
