@@ -1,137 +1,162 @@
-"""Problems for the audit whose answers are known. Sizes are squared lengths, in units of the noise's variance in one dimension."""
+"""Untidy products with known factors, and decoys: rows that have no two factors, but might pass for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
-import torch
-from scipy import sparse
+from numpy.random import Generator
 
-from relcomp.auditing.dependence import find_units
-from relcomp.auditing.latents import Detectors, judge_latent, random_codes
-from relcomp.auditing.statistics import PairGrid, probe_held_out
-from relcomp.auditing.verdicts import Design, choose_held_out, judge_activations
-from relcomp.circuit.linear_fits import Floats, Labels, one_hot
-from relcomp.formats.encoder import top_k
-from relcomp.sae.latent_scores import parts_dictionary
+from relcomp.model.activations import Reals, Vectors
+from relcomp.model.task import Ints, stream
+
+
+def log_uniform(rng: Generator, low: float, high: float, n: int) -> Vectors:
+    return np.exp(rng.uniform(np.log(low), np.log(high), n)).astype(np.float32)
+
+
+def level_vectors(rng: Generator, levels: int, d: int) -> Reals:
+    """Vectors of unequal lengths, near 1, that favour some directions."""
+    spread = np.arange(1, d + 1) ** -rng.uniform(0, 0.5)
+    rotation = np.linalg.qr(rng.normal(size=(d, d)))[0]
+    vectors = (rng.normal(size=(levels, d)) * spread) @ rotation
+    lengths = log_uniform(rng, 2 / 3, 3 / 2, levels)
+    return vectors * (lengths / np.linalg.norm(vectors, axis=1))[:, None]
+
+
+def zipf_levels(rng: Generator, levels: int, rows: int) -> Ints:
+    """A level for each row, with frequencies that fall as a random power of the rank."""
+    weights = np.arange(1, levels + 1) ** -rng.uniform(0, 1)
+    return rng.choice(levels, rows, p=weights / weights.sum())
+
+
+def allowed_pairs(rng: Generator, first: int, second: int, missing: float) -> np.ndarray:
+    """Which pairs of levels may occur. Each level keeps two partners, or it couldn't be told from its only one."""
+    allowed = np.ones((first, second), bool)
+    for cell in rng.permutation(allowed.size)[: round(missing * allowed.size)]:
+        i, j = divmod(cell, second)
+        allowed[i, j] = min(allowed[i].sum(), allowed[:, j].sum()) <= 2
+    return allowed
 
 
 @dataclass(frozen=True)
-class Problem:
-    first: float = 0  # the size of the first factor's vectors
-    second: float = 0
-    own: float = 0  # the size of each pair's own vector
-    levels: tuple[int, int] = (12, 5)
-    rows: int = 3_000
-    width: int = 64
-    labels: str = "balanced"  # or skewed, correlated, nested
-    noise: str = "even"  # or loud, uneven, heavy, shared
-    prompt_rows: int = 2  # with shared noise, the rows that a prompt has
-    prompts: str = "named"  # as the group; or listed in a column, or unlisted
-    latents: str = "parts"  # or pairs (as well as parts), untrained
-    faint: float = 0  # the most that a latent fires where it shouldn't
-    seed: int = 0
+class Product:
+    x: Vectors
+    labels: Ints  # (row, factor)
+    vectors: list[Vectors]  # of each factor's levels
+    noise: float
+    missing: float
 
 
-def draw_labels(p: Problem, rng: np.random.Generator) -> tuple[Labels, Labels]:
-    """Skewed labels follow Zipf's law, and correlated ones agree nine times in ten."""
-    first, second = np.divmod(np.arange(p.levels[0] * p.levels[1]), p.levels[1])
-    agree = first % min(p.levels) == second % min(p.levels)
-    weights = {
-        "balanced": np.ones(len(first)),
-        "skewed": 1 / ((first + 1) * (second + 1)),
-        "correlated": np.where(agree, 0.9 / agree.sum(), 0.1 / (~agree).sum()),
-        "nested": 1.0 * agree,
-    }[p.labels]
-    least = 5 * (weights > 0)
-    counts = least + rng.multinomial(max(p.rows - least.sum(), 0), weights / weights.sum())
-    pair = rng.permutation(np.repeat(np.arange(len(first)), counts))
-    return first[pair], second[pair]
+def rows_for(levels: int) -> int:
+    return max(3_000, 60 * levels)
 
 
-def draw_noise(p: Problem, pair: Labels, rng: np.random.Generator) -> tuple[Floats, Labels]:
-    """The noise, and each row's prompt."""
-    noise = rng.standard_normal((len(pair), p.width), np.float32)
-    if p.noise == "loud":
-        noise[:, 7] *= 1_000
-    elif p.noise == "uneven":
-        spectrum = 1 / np.arange(1, p.width + 1)
-        noise *= np.sqrt(spectrum / spectrum.mean())
-    elif p.noise == "heavy":
-        noise *= np.sqrt(3 / rng.chisquare(5, size=(len(pair), 1)))
-    elif p.noise == "shared":
-        place = pd.Series(pair).groupby(pair).cumcount().to_numpy() // p.prompt_rows
-        prompt = np.unique(pair * len(pair) + place, return_inverse=True)[1]
-        shared = rng.standard_normal((prompt.max() + 1, p.width), np.float32)
-        return 0.6 * noise + 0.8 * shared[prompt], prompt
-    return noise, np.arange(len(pair))
+def product(seed: int) -> Product:
+    rng = stream("product", seed)
+    d = int(rng.choice([32, 64, 128]))
+    sizes = log_uniform(rng, 3, 201, int(rng.integers(2, 5))).astype(int)
+    lengths = log_uniform(rng, 1 / 3, 1, len(sizes))
+    vectors = [
+        (length * level_vectors(rng, n, d)).astype(np.float32)
+        for n, length in zip(sizes, lengths, strict=True)
+    ]
+
+    rows = rows_for(sizes.max())
+    labels = np.column_stack([zipf_levels(rng, n, 5 * rows) for n in sizes])
+    allowed = allowed_pairs(rng, sizes[0], sizes[1], rng.uniform(0, 0.3))
+    labels = labels[allowed[labels[:, 0], labels[:, 1]]][:rows]
+
+    noise = rng.uniform(0.05, 0.7)
+    x = rng.normal(size=d) + sum(own[level] for own, level in zip(vectors, labels.T, strict=True))
+    x += rng.normal(size=x.shape) * noise * lengths.min() / d**0.5
+    return Product(x.astype(np.float32), labels, vectors, noise, 1 - allowed.mean())
 
 
-def draw_codes(p: Problem, first: Labels, second: Labels, rng: np.random.Generator) -> sparse.csr_array:
-    codes = parts_dictionary(first, second)
-    if p.latents == "pairs":
-        pairs = one_hot(first * p.levels[1] + second, p.levels[0] * p.levels[1])
-        codes = sparse.hstack([codes, pairs], format="csr")
-    codes.data = rng.uniform(1, 2, codes.nnz) * (rng.random(codes.nnz) > 0.02)
-    stray = sparse.random_array(codes.shape, density=min(0.3, 20 / codes.shape[1]) * bool(p.faint), rng=rng)
-    return sparse.csr_array(codes + p.faint * stray)
+def some_levels(rng: Generator, most: int = 200) -> int:
+    return int(log_uniform(rng, 3, most + 1, 1)[0])
 
 
-def plant(p: Problem) -> tuple[Floats, pd.DataFrame, sparse.csr_array]:
-    """The activations, their labels, and their codes."""
-    rng = np.random.default_rng(p.seed)
-    first, second = draw_labels(p, rng)
-    pair = first * p.levels[1] + second
-    u, v, w = (
-        np.sqrt(size / p.width) * rng.standard_normal((*shape, p.width))
-        for size, shape in ((p.first, (p.levels[0], 1)), (p.second, (1, p.levels[1])), (p.own, p.levels))
-    )
-    noise, prompt = draw_noise(p, pair, rng)
-    x = noise + (u + v + w + 1).reshape(-1, p.width).astype(np.float32)[pair]
-    table = pd.DataFrame(
-        {"who": first, "how": second} | ({} if p.prompts == "unlisted" else {"prompt": prompt})
-    )
-    if p.latents == "untrained":
-        return (
-            x,
-            table,
-            sparse.csr_array(top_k(8)(torch.from_numpy(x @ rng.normal(size=(p.width, 1_024)))).numpy()),
-        )
-    return x, table, draw_codes(p, first, second, rng)
+def clusters(rng: Generator, d: int) -> Reals:
+    n = some_levels(rng)
+    level = zipf_levels(rng, n, rows_for(n))
+    widths = rng.uniform(0.05, 0.6, (n, 1)) / d**0.5
+    return level_vectors(rng, n, d)[level] + widths[level] * rng.normal(size=(len(level), d))
 
 
-def verdicts_on(p: Problem) -> dict[str, str]:
-    """The audit's three verdicts, without its other measures."""
-    (x, table, codes), rng = plant(p), np.random.default_rng([p.seed, 1])
-    grid, pair = PairGrid.of(table.who.to_numpy(), table.how.to_numpy())
-    if p.prompts == "named":
-        unit = table.prompt.to_numpy()
-    else:
-        unit, _ = find_units(x, pair, grid, np.arange(len(x)), table.drop(columns=["who", "how"]))
-    design = Design(("who", "how"), grid, pair, unit, choose_held_out(pair, unit, rng))
-    found = judge_activations(x, design, probe_held_out(x, design.pair, design.held), rng)
-    detectors = Detectors(codes, design, np.flatnonzero(~design.held))
-    found["latent"] = judge_latent(detectors, random_codes(x, codes, rng), rng)
-    return {question: finding.verdict for question, finding in found.items()}
+def flat_clusters(rng: Generator, d: int) -> Reals:
+    n, rank = some_levels(rng, 60), int(rng.integers(2, 6))
+    return (rng.normal(size=(n, rank)) @ level_vectors(rng, rank, d))[zipf_levels(rng, n, rows_for(n))]
 
 
-YES, NO, UNSURE = {"yes"}, {"no"}, {"can't tell"}
-THERE, NOTHING = {"yes", "in part"}, NO | UNSURE
-UNLISTED = Problem(noise="shared", prompt_rows=10, prompts="unlisted")
-CASES = {  # with the verdicts that are accepted on the pair, the sum and the latent
-    "a clean sum": (Problem(1e4, 1e4), YES, YES, NO),
-    "a very noisy sum": (Problem(2, 2), THERE, YES, NO),
-    "a direction and a latent for each pair": (Problem(own=100, latents="pairs"), YES, NO, YES),
-    "the same, with faint firing elsewhere": (Problem(own=100, latents="pairs", faint=0.3), YES, NO, YES),
-    "no second factor": (Problem(100), NO, NO, NO),
-    "no second factor, correlated labels": (Problem(100, levels=(6, 6), labels="correlated"), NO, NO, NO),
-    "a loud factor on a direction for each pair": (Problem(1e5, own=100), YES, NO, NO),
-    "one factor nested in the other": (Problem(100, 100, labels="nested"), UNSURE, UNSURE, UNSURE),
-    "a sum, with one dimension of enormous noise": (Problem(100, 100, noise="loud"), YES, YES, NO),
-    "pure noise": (Problem(), NO, NO, NO),
-    "pure noise, in prompts that aren't listed": (UNLISTED, NOTHING, NOTHING, NO),
-    "a sum, and an untrained dictionary": (Problem(1e4, 1e4, latents="untrained"), YES, YES, NOTHING),
-    "pure noise on a 2 × 2 grid": (Problem(levels=(2, 2), rows=200), NOTHING, NOTHING, NOTHING),
-    "a direction for each pair of a 2 × 2 grid": (Problem(own=100, levels=(2, 2), rows=200), YES, NO, NO),
-    "pure noise, 300 rows of 4,096 dimensions": (Problem(rows=300, width=4_096), NOTHING, NOTHING, NOTHING),
+def hierarchy(rng: Generator, d: int) -> Reals:
+    branches = rng.integers(2, 7, rng.integers(2, 4))
+    rows = rows_for(branches.prod())
+    x, node = np.zeros((rows, d)), np.zeros(rows, int)
+    for depth, n in enumerate(branches):
+        node = node * n + zipf_levels(rng, n, rows)
+        x += 0.6**depth * level_vectors(rng, branches[: depth + 1].prod(), d)[node]
+    return x.astype(np.float32)
+
+
+def free_cells(rng: Generator, d: int) -> Reals:
+    first, second = some_levels(rng, 20), some_levels(rng, 10)
+    rows = rows_for(first * second)
+    return level_vectors(rng, first * second, d)[
+        zipf_levels(rng, first, rows) * second + zipf_levels(rng, second, rows)
+    ]
+
+
+def one_factor(rng: Generator, d: int) -> Reals:
+    n, rank = some_levels(rng), int(rng.integers(1, 4))
+    drift = rng.uniform(-1, 1, (rows_for(n), rank)) @ level_vectors(rng, rank, d)
+    return level_vectors(rng, n, d)[zipf_levels(rng, n, len(drift))] + drift
+
+
+def rays(rng: Generator, d: int) -> Reals:
+    n = some_levels(rng)
+    x = level_vectors(rng, n, d)[zipf_levels(rng, n, rows_for(n))]
+    return x * log_uniform(rng, 0.5, 2, len(x))[:, None]
+
+
+SMOOTH_ROWS = 4_000
+
+
+def gaussian_noise(rng: Generator, d: int) -> Reals:
+    return rng.normal(size=(SMOOTH_ROWS, d)) @ level_vectors(rng, d, d)
+
+
+def heavy_tails(rng: Generator, d: int) -> Reals:
+    return rng.standard_t(3, (SMOOTH_ROWS, d)) @ level_vectors(rng, d, d)
+
+
+def low_rank(rng: Generator, d: int) -> Reals:
+    rank = int(rng.integers(2, 7))
+    return rng.gamma(log_uniform(rng, 0.5, 20, rank), size=(SMOOTH_ROWS, rank)) @ level_vectors(rng, rank, d)
+
+
+def torus(rng: Generator, d: int) -> Reals:
+    angles = rng.uniform(0, 2 * np.pi, (SMOOTH_ROWS, 2))
+    return np.hstack([np.cos(angles), np.sin(angles)]) @ level_vectors(rng, 4, d)
+
+
+DECOY_KINDS: dict[str, Callable[[Generator, int], Reals]] = {
+    "clusters": clusters,
+    "flat clusters": flat_clusters,
+    "hierarchy": hierarchy,
+    "free cells": free_cells,
+    "one factor": one_factor,
+    "rays": rays,
+    "Gaussian": gaussian_noise,
+    "heavy tails": heavy_tails,
+    "low rank": low_rank,
+    "torus": torus,
 }
+
+
+def decoy(seed: int) -> tuple[str, Vectors]:
+    """A kind of decoy, and its rows."""
+    rng = stream("decoy", seed)
+    kind = list(DECOY_KINDS)[seed % len(DECOY_KINDS)]
+    x = DECOY_KINDS[kind](rng, int(rng.choice([32, 64, 128])))
+    noise = rng.uniform(0.02, 0.3) * x.var(0).mean() ** 0.5
+    return kind, (x + noise * rng.normal(size=x.shape)).astype(np.float32)

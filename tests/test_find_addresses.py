@@ -1,7 +1,9 @@
 """`find_addresses` on rows that only look like a product, and on a product among broken rows."""
 
 import numpy as np
+import planted
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 import relcomp
 
@@ -53,3 +55,19 @@ def test_a_few_broken_rows_change_nothing(rows, scale, offset):
     x = product([5, 8]) + offset
     x[:rows] *= scale
     assert answer(x) == (True, [5, 8], True)
+
+
+@pytest.mark.parametrize("seed", [3, 2085])
+def test_every_factor_of_an_untidy_product_is_found(seed):
+    problem = planted.product(seed)
+    found = relcomp.find_addresses(problem.x)
+    groups = found.encode(problem.x).T
+    assert found.factored
+    for factor in problem.labels.T:
+        assert max(adjusted_rand_score(factor, group) for group in groups) > 0.95
+
+
+@pytest.mark.parametrize("seed", [*range(2080, 2085), *range(2095, 2100)])  # one of each kind
+def test_a_decoy_is_no_product(seed):
+    kind, x = planted.decoy(seed)
+    assert not relcomp.find_addresses(x).factored, kind

@@ -6,15 +6,14 @@
 __all__ = ['MOST_ROUNDS', 'Method', 'LOSS_ROWS', 'METHOD_NAMES', 'baselines', 'random_directions', 'top_k_encoder',
            'cluster_centres', 'nearest_encoder', 'commonest_sums', 'Baselines', 'check_baselines', 'train_until_flat',
            'fit_other', 'baseline_encoder', 'budget_in_words', 'score_baseline', 'plan_baselines', 'table_cells',
-           'benchmark_table', 'loss_curves_figure']
+           'benchmark_table']
 
-# %% ../../nbs/5_extensions/20_benchmark.ipynb #5ce5559b
+# %% ../../nbs/5_extensions/20_benchmark.ipynb #3eebc2b1
 import itertools
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
-import altair as alt
 import numpy as np
 import pandas as pd
 import safetensors.torch
@@ -225,23 +224,7 @@ def benchmark_table(t: Tables) -> Exhibit:
     caption = f"The baselines at the {where}, on test prompts; {runs}. The four variables' columns give the best latent's F1, and “AND” the pair's F1 from two latents with thresholds. A price is a penalty for each latent or unit of code. FVU is the variance unexplained, L0 the latents that fire on a vector, and flips the answers redirected to a distractor when two facts exchange their best latents. “Flat” says whether the validation loss had flattened when training ended."
     return replace(charts.table_exhibit(rows, data, caption), sortable=True)
 
-# %% ../../nbs/5_extensions/20_benchmark.ipynb #5c446e57
-@shows("baselines-training")
-def loss_curves_figure(t: Tables) -> Exhibit:
-    data = t("baselines/descent").replace({"method": METHOD_NAMES})
-    x = alt.X("step:Q").scale(domain=[0, int(data.step.max())], nice=False).axis(format="~s")
-    y = alt.Y("loss:Q", title="validation loss").scale(type="log", nice=False)
-    colour = alt.Color("site:N", legend=None if data.site.nunique() == 1 else alt.Legend(title=None))
-    drawn = []
-    for method, rows in data.groupby("method", sort=False):
-        base = charts.draw(rows).encode(x, y, colour, detail="seed:N")
-        flat = base.mark_point(filled=True, size=45, opacity=1).transform_filter("datum.flat == 'True'")
-        drawn.append((base.mark_line(strokeWidth=1.3) + flat).properties(width=130, height=95, title=method))
-    alt_text = "Validation loss against training steps, a panel for each kind of SAE."
-    caption = "Each SAE's own loss, so the panels can't be compared. A dot marks a check at which it was flat. The sudden fall is where the learning rate drops."
-    return charts.chart_exhibit(charts.panels(drawn, 4, 195), data, alt_text, caption)
-
-# %% ../../nbs/5_extensions/20_benchmark.ipynb #aaca4121
+# %% ../../nbs/5_extensions/20_benchmark.ipynb #e7b88d7e
 baselines = Experiment(
     name="baselines",
     about="The benchmark's baselines, trained until their loss is flat.",
@@ -250,7 +233,7 @@ baselines = Experiment(
     takes_checkpoint=True,
     default_model="authors",
     checks=[check_baselines, has_rivals],
-    figures=[benchmark_table, loss_curves_figure],
+    figures=[benchmark_table],
     tiny={
         "methods": [*ARCHITECTURES, "k-means", "random"],
         "prompts": TINY["prompts"] | {"validation": 200, "test": 100},

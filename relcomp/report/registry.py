@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# %% ../../nbs/report/03_registry.ipynb #d3868c94
+# %% ../../nbs/report/03_registry.ipynb #cc12684c
 CHAPTERS: dict[str, list[str]] = {
     "1_model/04_training": [],
     "2_circuit/06_head_roles": [],
@@ -38,7 +38,6 @@ CHAPTERS: dict[str, list[str]] = {
     "5_extensions/18_planted_data": ["cause"],
     "5_extensions/19_when_pairs_win": ["phases", "basins"],
     "5_extensions/20_benchmark": ["baselines"],
-    "5_extensions/21_finding_addresses": ["unseen"],
     "5_extensions/22_second_circuit": ["seeds"],
     "5_extensions/23_language_model": ["lm"],
     "commands/07_speed": [],
