@@ -97,17 +97,19 @@ def patch_hook(site: str, row: Ints, position: Ints, values: Vectors) -> Hook:
 
     return hook
 
-# %% ../../nbs/2_circuit/08_patching.ipynb #0e02e823
+# %% ../../nbs/2_circuit/08_patching.ipynb #11dc6038
 def patched(
     model: Transformer, prompts: Prompts, site: str, row: Ints, position: Ints, values: Vectors
 ) -> Tensor:
     """Each prompt's logits, with `values` written at the given (prompt, position) places of a site."""
+    order = np.argsort(prompts.n_facts, kind="stable")  # so that chunks need no padding
+    row = np.argsort(order)[row]
     logits, start = [], 0
-    for part in chunks(prompts):
+    for part in chunks(prompts[order]):
         here = (row >= start) & (row < start + len(part))
         logits.append(predict(model, part, patch_hook(site, row[here] - start, position[here], values[here])))
         start += len(part)
-    return torch.cat(logits)
+    return torch.cat(logits)[np.argsort(order)]
 
 # %% ../../nbs/2_circuit/08_patching.ipynb #e5829872
 RIVALS = "distractor", "same relation", "unrelated"
@@ -222,9 +224,10 @@ def mean_ablated(model: Transformer, train: Prompts, test: Prompts, site: str, a
     means = np.broadcast_to(mean, (len(row), len(mean)))
     return accuracy(patched(model, test, site, row, position, means), test)
 
-# %% ../../nbs/2_circuit/08_patching.ipynb #8c7bea13
+# %% ../../nbs/2_circuit/08_patching.ipynb #2b8d59fc
 def ablations(model: Transformer, train: Prompts, test: Prompts, head: int) -> pd.DataFrame:
     """Accuracy with each part of the model held at its mean in turn."""
+    test = test[np.argsort(test.n_facts, kind="stable")]  # so that chunks need no padding
     rows = []
     for name, site in hooks_by_role(head).items():
         rows.append((name, "fact", mean_ablated(model, train, test, site, "fact")))

@@ -157,7 +157,7 @@ def predict(model: Transformer, prompts: Prompts, hook: Hook = untouched) -> Flo
     batches = (one_query(part, model.device) for part in chunks(prompts))
     return torch.cat([answer_logits(model, batch, hook)[:, 0].cpu() for batch in batches])
 
-# %% ../../nbs/1_model/03_activations.ipynb #f460fd41
+# %% ../../nbs/1_model/03_activations.ipynb #9e6e76ff
 def accuracy(logits: Float[Tensor, "prompt entity"], prompts: Prompts) -> float:
     """The share of prompts whose highest logit is the answer's."""
     return float((logits.argmax(-1).numpy() == prompts.answer).mean())
@@ -165,6 +165,7 @@ def accuracy(logits: Float[Tensor, "prompt entity"], prompts: Prompts) -> float:
 
 def evaluate(model: Transformer, prompts: Prompts) -> dict[str, float]:
     """The model's accuracy and loss."""
+    prompts = prompts[np.argsort(prompts.n_facts, kind="stable")]  # so that chunks need no padding
     logits = predict(model, prompts)
     loss = F.cross_entropy(logits, torch.from_numpy(prompts.answer)).item()
     return {"accuracy": accuracy(logits, prompts), "loss": loss}
