@@ -12,7 +12,7 @@ from relcomp.extensions.when_pairs_win import LEARNED
 from relcomp.extensions.when_pairs_win import tested as on_fresh_settings
 from relcomp.replication.authors_saes import ranking
 from relcomp.report.prose import span
-from relcomp.scoring.saelens_training import ARCHITECTURES
+from relcomp.scoring.saelens_training import SAELENS_ARCHITECTURES
 
 t = Shelf()
 headline = relcomp.show("headline", relcomp.reference("authors"))
@@ -57,7 +57,7 @@ def test_the_readmes_words():
     assert kept.loc["ordinary", "linear attention"].max() < SURVIVES
     grids = trials.query("change == 'pairs' and start == 'random'")
     assert (grids.gain > LEARNED).equals(grids.entities * grids.relations < 1_000)
-    saes = baselines.loc[list(ARCHITECTURES)]
+    saes = baselines.loc[list(SAELENS_ARCHITECTURES)]
     assert len(saes) == 7 and (saes.best_f1_E1 > 2 * saes.best_f1_joint).all()
 
     lm = t("lm/lm_audit").set_index("measure").value

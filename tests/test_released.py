@@ -24,6 +24,10 @@ RETIRED_FIGURES = [
     "speed",
     "unseen",
     "table-unseen",
+    "baselines-training",
+    "stage-times",
+    "table-stand-ins",
+    "table-dependence",
 ]
 
 
