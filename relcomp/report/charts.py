@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Tables', 'VARIABLES', 'COLOURS', 'SITES', 'SHORT_SITES', 'INK', 'SLATE', 'GREY', 'PALE', 'WARNING', 'FONT',
            'AXIS_TEXT', 'THEME', 'KEY', 'CONFIGURATION', 'by_variable', 'share', 'steps_axis', 'draw', 'panels',
-           'parts_only', 'guide', 'markdown', 'with_title', 'pictures', 'Exhibit', 'chart_exhibit', 'table_exhibit',
-           'Figure', 'shows', 'spread', 'comparable', 'published_values', 'main_sae', 'Column', 'by_sae',
-           'beside_original', 'dots']
+           'parts_only', 'guide', 'markdown', 'with_title', 'Exhibit', 'chart_exhibit', 'table_exhibit', 'Figure',
+           'shows', 'spread', 'comparable', 'published_values', 'main_sae', 'Column', 'by_sae', 'beside_original',
+           'dots']
 
 # %% ../../nbs/report/01_charts.ipynb #842c60im
 import json
@@ -138,18 +138,7 @@ def with_title(chart: Any, title: Any) -> Any:
     inner.config = alt.Undefined
     return alt.vconcat(inner, title=title, config=chart.config, description=chart.description)
 
-# %% ../../nbs/report/01_charts.ipynb #02690229
-def pictures(chart: Any) -> dict[str, bytes]:
-    spec = chart.to_dict()
-    svg = vl_convert.vegalite_to_svg(spec)
-    return {
-        "vl.json": json.dumps(spec).encode(),
-        "svg": svg.encode(),
-        "pdf": vl_convert.svg_to_pdf(svg),
-        "png": vl_convert.svg_to_png(svg, scale=2),
-    }
-
-# %% ../../nbs/report/01_charts.ipynb #522ab858
+# %% ../../nbs/report/01_charts.ipynb #0434c7f9
 @dataclass(frozen=True)
 class Exhibit:
     """A figure or a table. For a table, `chart` is None and `table` holds the text of its cells."""
@@ -181,7 +170,10 @@ class Exhibit:
         """The exhibit in each format, by suffix."""
         if self.chart is None:
             return {"md": f"{self.text()}\n\n{self.caption}\n".encode()}
-        return pictures(self.chart)
+        spec = self.chart.to_dict()
+        svg = vl_convert.vegalite_to_svg(spec)
+        pdf, png = vl_convert.svg_to_pdf(svg), vl_convert.svg_to_png(svg, scale=2)
+        return {"vl.json": json.dumps(spec).encode(), "svg": svg.encode(), "pdf": pdf, "png": png}
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         if self.chart is None:

@@ -22,7 +22,7 @@ from .folder import Run, from_csv, part_file, table_file, to_csv
 from .runner import join_csv, parts_of
 from .stages import Result, Stage, work_on
 
-# %% ../../nbs/runs/07_recompute.ipynb #94a9d342
+# %% ../../nbs/runs/07_recompute.ipynb #ef71269f
 @dataclass(frozen=True)
 class DryRun:
     """A host that only lists what a plan asks of a finished run."""
@@ -48,9 +48,6 @@ class DryRun:
 
     def table(self, stage: str, name: str) -> pd.DataFrame:
         return self.folder.rows(stage, name)
-
-    def read(self, name: str) -> bytes:
-        return self.folder.read(name)
 
 # %% ../../nbs/runs/07_recompute.ipynb #c4cf67ea
 def recorded_version(run: Run, stage: Stage) -> int | None:

@@ -306,7 +306,7 @@ class WorkQueue:
                 if self.receive(writer, task, future):
                     waiting.appendleft(task)
 
-# %% ../../nbs/runs/06_runner.ipynb #99ffc899
+# %% ../../nbs/runs/06_runner.ipynb #77d4cc7b
 @dataclass(frozen=True)
 class Runner:
     """The host that does a plan's stages."""
@@ -332,11 +332,8 @@ class Runner:
     def done(self, stage: str) -> bool:
         return stage in self.planned and stage in self.writer.record.stages
 
-    def read(self, name: str) -> bytes:
-        return self.writer.run.read(name)
-
     def table(self, stage: str, name: str) -> pd.DataFrame:
-        return from_csv(self.read(part_file(stage, name)))
+        return from_csv(self.writer.run.read(part_file(stage, name)))
 
     def publish(self) -> None:
         finish_run(self.writer, list(filter(self.done, self.planned)))

@@ -82,7 +82,7 @@ def work_on(
         outcome = stage.work(job, **stage.settings)
     return Slice(outcome, time.monotonic() - job.started, time.thread_time() - started)
 
-# %% ../../nbs/runs/04_stages.ipynb #293484db
+# %% ../../nbs/runs/04_stages.ipynb #a6fa820a
 class Host(Protocol):
     """What a plan sees of the machinery that runs, or checks, its stages."""
 
@@ -97,9 +97,6 @@ class Host(Protocol):
 
     def table(self, stage: str, name: str) -> pd.DataFrame:
         """The rows of a table that one stage made."""
-
-    def read(self, name: str) -> bytes:
-        """A file that a stage made."""
 
 # %% ../../nbs/runs/04_stages.ipynb #db935bfc
 Listener = Callable[[str, float, str], None]  # stage, fraction done from 0 to 1, note
