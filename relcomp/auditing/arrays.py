@@ -8,14 +8,13 @@ __all__ = ['MOST_ROWS', 'MOST_DIMENSIONS', 'MOST_VALUES', 'MOST_FIRINGS', 'LOADE
            'load_array', 'as_numpy', 'as_scipy', 'check_numbers', 'open_matrix', 'finite_blocks', 'open_activations',
            'read_rows', 'read_codes']
 
-# %% ../../nbs/auditing/01_arrays.ipynb #60b1275d
-import math
+# %% ../../nbs/auditing/01_arrays.ipynb #87e7b8fe
 import os
 import pickle
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
-from zipfile import BadZipFile, is_zipfile
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
 import safetensors
@@ -82,7 +81,7 @@ def load_torch(path: Path, what: str) -> torch.Tensor:
     check_shape(header.shape, what, read_whole=header.layout == torch.strided and not is_zipfile(path))
     return torch_tensor(path, what, map_location="cpu", mmap=is_zipfile(path))
 
-# %% ../../nbs/auditing/01_arrays.ipynb #fe52c4d3
+# %% ../../nbs/auditing/01_arrays.ipynb #35781994
 def npy_shape(file: IO[bytes]) -> tuple[int, ...]:
     with file:
         first_version = npy.read_magic(file) == (1, 0)
@@ -93,13 +92,13 @@ def load_numpy(path: Path, what: str) -> Any:
     if path.suffix.lower() == ".npy":
         check_shape(npy_shape(path.open("rb")), what)
         return np.load(path, mmap_mode="r")
-    with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as saved:
+    with ZipFile(path) as archive, np.load(path) as saved:
         if "format" in saved:
             check_shape(saved["shape"].tolist(), what)
-            check_firings(math.prod(npy_shape(saved.zip.open("data.npy"))), what)
+            check_firings(int(np.prod(npy_shape(archive.open("data.npy")))), what)
             return sparse.load_npz(path)
         name = pick_array(saved.files, what)
-        check_shape(npy_shape(saved.zip.open(f"{name}.npy")), what, read_whole=True)
+        check_shape(npy_shape(archive.open(f"{name}.npy")), what, read_whole=True)
         return saved[name]
 
 # %% ../../nbs/auditing/01_arrays.ipynb #2ed9b8d4

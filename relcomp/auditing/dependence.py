@@ -26,14 +26,14 @@ def rows_by_label(labels: Labels) -> list[Labels]:
     """The rows of each label that occurs, in the labels' order."""
     return np.split(np.argsort(labels, kind="stable"), np.unique(labels, return_counts=True)[1].cumsum()[:-1])
 
-# %% ../../nbs/auditing/05_dependence.ipynb #a87fe427
+# %% ../../nbs/auditing/05_dependence.ipynb #82443403
 def shrink_along(noise: Floats, directions: Floats) -> Floats:
     """The noise, with no more variance along the columns of `directions` than along the others."""
     basis = np.linalg.qr(directions).Q
     along = noise @ basis
-    usual = np.square(noise - along @ basis.T).mean() + np.finfo(np.float32).tiny
-    kept = np.sqrt(usual / np.maximum(np.square(along).mean(0), usual))
-    return noise - (along * (1 - kept)) @ basis.T
+    rest = np.square(noise - along @ basis.T).mean(1, keepdims=True) + NOMINAL_NOISE * noise.var()
+    kept = np.sqrt(rest.mean() / np.maximum(np.square(along).mean(0), rest.mean() or 1))
+    return noise - (along * (1 - kept) * (rest > rest.mean() / 3)) @ basis.T
 
 # %% ../../nbs/auditing/05_dependence.ipynb #69b46b52
 MOST_AXES, SPARED = 256, 1 / 16
@@ -140,8 +140,8 @@ def joined(first: Labels, second: Labels) -> Labels:
     links = sparse.coo_array((np.ones(len(first)), (first, first.max() + 1 + second)), shape=(size, size))
     return connected_components(links, directed=False)[1][first].astype(np.int64)
 
-# %% ../../nbs/auditing/05_dependence.ipynb #79824552
-TIGHT = 4  # a ratio of variances
+# %% ../../nbs/auditing/05_dependence.ipynb #7c5cf1d4
+TIGHT = 3  # a ratio of variances
 
 
 def groupings(

@@ -157,20 +157,17 @@ def part_firings(design: Design, rows: Floats) -> Floats:
     by_first, by_second = (pd.DataFrame(rows).groupby(factor).transform("sum") for factor in (first, second))
     return np.where(rarer[:, None], by_first, by_second)
 
-# %% ../../nbs/auditing/07_latents.ipynb #0ad3ed96
+# %% ../../nbs/auditing/07_latents.ipynb #40348607
 MOST_RANK = 512
 
 
 def random_codes(x: Floats, like: sparse.csr_array, rng: np.random.Generator) -> sparse.csr_array:
-    """The codes of a top-k dictionary of random directions, with the width, the L0 and the signs of `like`."""
+    """The codes of a top-k dictionary of random directions, with the width and the L0 of `like`."""
     about, rank = usage(like), min(x.shape[1], MOST_RANK)
     subspace = torch.from_numpy(np.linalg.qr(rng.standard_normal((x.shape[1], rank), np.float32)).Q)
     directions = torch.from_numpy(rng.standard_normal((rank, about["latents"]), np.float32))
     directions /= directions.norm(dim=0)
-    keep, mean = (
-        top_k(max(round(about["l0"]), 1), signed=bool((like.data < 0).any())),
-        torch.from_numpy(x).mean(0),
-    )
+    keep, mean = top_k(max(round(about["l0"]), 1)), torch.from_numpy(x).mean(0)
     return sparse_codes(lambda rows: keep((rows - mean) @ subspace @ directions), x)
 
 # %% ../../nbs/auditing/07_latents.ipynb #b7449357
@@ -216,7 +213,7 @@ def beats_untrained(evidence: dict[str, Estimate]) -> bool:
     large = lead > LARGE_LEAD and gain.value > NEARLY_ALL  # on a few pairs, no interval is narrow
     return clear or large or (share.value > NEARLY_ALL and share.low > (1 + share.null) / 2)
 
-# %% ../../nbs/auditing/07_latents.ipynb #375f810e
+# %% ../../nbs/auditing/07_latents.ipynb #f2b2c612
 LATENT_REASONS = {
     "yes": "Most pairs have a latent that picks them out, far better than a latent for one of their parts could, and an untrained dictionary doesn't do the same.",
     "in part": "Latents pick out pairs better than latents for their parts could, but only some pairs, or only roughly.",
@@ -232,7 +229,7 @@ def judge_latent(ours: Detectors, untrained: sparse.csr_array, rng: np.random.Ge
         return nested
     if not ours.design.scored.any():
         return Finding("can't tell", LATENT_REASONS["can't tell"])
-    evidence = latent_evidence(ours, replace(ours, codes=unsigned(untrained)[0]), rng)
+    evidence = latent_evidence(ours, replace(ours, codes=untrained), rng)
     verdict = grade(evidence["latent_gain"], LATENT_LINES, below="no", above="yes")
     if verdict in ("yes", "in part") and not beats_untrained(evidence):
         return Finding("can't tell" if verdict == "yes" else "no", AS_UNTRAINED, evidence)
