@@ -12,7 +12,7 @@ from conftest import ROOT
 from execnb.nbio import mk_cell, new_nb, write_nb
 
 import relcomp
-from relcomp import rebuilding, results
+from relcomp.commands.verify import banner, prepare_site, recompute_references
 from web.pages import render
 
 
@@ -25,33 +25,33 @@ def staged(tmp_path, monkeypatch):
     """Stage a chapter that has some prose and these code cells, and give its text."""
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "settings.ini", tmp_path)
-    source = Path("nbs/1_toy/01_new.ipynb")
+    source = Path("nbs/1_model/01_new.ipynb")
     source.parent.mkdir(parents=True)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it
 
     def stage(prose, *code, banner=""):
         write_nb(new_nb([mk_cell(f"# New\n\n> Why?\n\n{prose}", "markdown"), *code]), source)
         render(source, Path("stage"), banner)
-        return text_of(Path("stage/1_toy/01_new.ipynb"))
+        return text_of(Path("stage/1_model/01_new.ipynb"))
 
     return stage
 
 
 @pytest.fixture
 def changed(tmp_path):
-    """The reference run, but with addresses that are far from a sum."""
+    """The reference run, but with addresses that are all but exactly a sum."""
     folder = shutil.copytree(relcomp.reference().path, tmp_path / "run")
     table = relcomp.open_run(folder).table("additivity")
-    table.assign(fve=0.4321).to_csv(folder / "tables/additivity.csv", index=False)
+    table.assign(fve=0.9987).to_csv(folder / "tables/additivity.csv", index=False)
     return relcomp.open_run(folder)
 
 
 def test_a_changed_table_changes_the_page_and_a_changed_verdict_is_announced(staged, changed, monkeypatch):
     cells = ["import relcomp", 'relcomp.show("table-additivity")']
-    assert "0.4321" not in staged("", *cells)
+    assert "0.9987" not in staged("", *cells)
     monkeypatch.setenv("RELCOMP_RUN", str(changed.path))
-    page = staged("", *cells, banner=rebuilding.banner(changed))
-    assert "0.4321" in page and "*additive* fails (reference: holds)" in page[:600]
+    page = staged("", *cells, banner=banner(changed))
+    assert "0.9987" in page and "*additive* holds (reference: fails)" in page[:600]
 
 
 def test_a_tables_numbers_are_shortened_and_keep_their_size(staged):
@@ -61,44 +61,41 @@ def test_a_tables_numbers_are_shortened_and_keep_their_size(staged):
 
 
 def test_the_recomputed_copy_is_what_every_call_reads(tmp_path, changed):
-    for track in ("paper", "authors"):
-        shutil.copytree(changed.path, tmp_path / "shelf" / track)
-    code = "from relcomp.commands.results import *; print({Shelf()(f'{at}additivity').fve[0].item() for at in ('', 'paper/', 'authors/')}, *tracks())"
+    shutil.copytree(changed.path, tmp_path / "shelf/authors")
+    code = "from relcomp.commands.results import *; print({Shelf()(f'{at}additivity').fve[0].item() for at in ('', 'authors/')})"
     environment = os.environ | {"RELCOMP_REFERENCE": str(tmp_path / "shelf")}
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], env=environment) == b"{0.4321} authors paper\n"
-    )
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"{0.9987}\n"
 
 
-def test_each_track_is_recomputed_and_a_users_run_takes_its_place(tmp_path, changed, monkeypatch):
+def test_the_default_run_is_recomputed_and_a_users_run_takes_its_place(tmp_path, changed, monkeypatch):
     asked = {}
 
     def verify(run, out, jobs):
         asked[out.name] = run.path
         return type("Found", (), {"ok": run is not changed, "problems": ["additivity differs"]})
 
-    monkeypatch.setattr(rebuilding, "verify", verify)
-    rebuilding.recompute(tmp_path / "first")
-    assert asked == {track: relcomp.reference(track).path for track in results.tracks()}
-    assert not (tmp_path / "first/paper").exists() and (tmp_path / "first/seeds/run.json").is_file()
+    monkeypatch.setattr("relcomp.commands.verify.verify", verify)
+    prepare_site(str(tmp_path / "first"))
+    assert asked == {"authors": relcomp.reference("authors").path}
+    assert not (tmp_path / "first/authors").exists() and (tmp_path / "first/paper/run.json").is_file()
     with pytest.raises(ValueError, match="does not verify: additivity differs"):
-        rebuilding.recompute(tmp_path / "second", changed)
+        recompute_references(tmp_path / "second", changed)
 
 
-def test_only_a_run_of_a_track_can_be_rendered(tmp_path, capsys):
+def test_only_a_run_of_the_replication_can_be_rendered(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
-        rebuilding.main(str(tmp_path / "shelf"), str(relcomp.reference("seeds").path))
-    assert "not a run of the profile paper" in capsys.readouterr().err and not (tmp_path / "shelf").exists()
+        prepare_site(str(tmp_path / "shelf"), str(relcomp.reference("seeds").path))
+    assert "not a run of the profile" in capsys.readouterr().err and not (tmp_path / "shelf").exists()
 
 
 def test_names_and_notebooks_are_linked(staged):
     prose = "`relcomp.audit`, `fit_additive`, `sample`, `verify`, [`fit_additive`](01_new.ipynb#x), [old](02_new.ipynb)"
     page = staged(prose, "from relcomp.model.task import sample")
     assert (
-        "[`relcomp.audit`](/api.html#audit), [`fit_additive`](/2_measure/additive.html#fit_additive)" in page
+        "[`relcomp.audit`](/api.html#audit), [`fit_additive`](/2_circuit/linear_fits.html#fit_additive)" in page
     )
     assert (
-        "[`sample`](/1_toy/task.html#sample), `verify`, [`fit_additive`](new.html#x), [old](02_new.ipynb)"
+        "[`sample`](/1_model/task.html#sample), `verify`, [`fit_additive`](new.html#x), [old](02_new.ipynb)"
         in page
     )
 
@@ -110,9 +107,9 @@ def test_directives_decide_what_is_shown(staged):
 
 
 def test_a_figure_links_to_its_chapter_however_it_was_asked_for(staged):
-    imports = "from relcomp.circuit.additive_address import additivity_table as table\nfrom relcomp.commands.results import on_track, show"
-    page = staged("", imports, "show(table)", 'on_track(table, "paper")', 'show("table-additivity")')
-    assert page.count("/3_circuit/02_address.ipynb)") == 3 and "on_track(" not in page
+    imports = "from relcomp.circuit.additive_address import additivity_table as table\nfrom relcomp.commands.results import show"
+    page = staged("", imports, "show(table)", 'show("table-additivity")')
+    assert page.count("/2_circuit/07_additive_address.ipynb)") == 2 and "show(table)" not in page
 
 
 def test_an_exhibit_is_known_by_its_fields(staged):
@@ -135,7 +132,7 @@ def test_a_test_runs_only_if_the_page_depends_on_it(staged):
         "print(seen)",
     ]
     assert "assert 1 / 0" in staged("", *cells)
-    assert "[4, 2]" in Path("stage/1_toy/01_new.ipynb").read_text(encoding="utf-8")
+    assert "[4, 2]" in Path("stage/1_model/01_new.ipynb").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("code", ["1 / 0", "type('Bad', (), {'_repr_markdown_': lambda _: 1 / 0})()"])
