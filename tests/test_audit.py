@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from planted import CASES, plant
+from audit_problems import CASES, plant
 from scipy import sparse
 
 import relcomp

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
-from planted import NO, THERE, UNSURE, YES, Problem, draw_labels, verdicts_on
+from audit_problems import NO, THERE, UNSURE, YES, Problem, draw_labels, verdicts_on
 
 KINDS = {  # the sizes of first, second and own, and the right verdicts on the pair and the sum
     "sum": ((1, 1, 0), THERE, YES),
