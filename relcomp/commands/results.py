@@ -63,14 +63,11 @@ def claims(run: Run | PathLike | None = None) -> dict[str, Any]:
     warned = {key: missing + found[key] for key in ("notes", "warnings")}
     return found | warned | {"measured": records(own, ["seeds"])}
 
-# %% ../../nbs/commands/01_results.ipynb #b2cce82f
+# %% ../../nbs/commands/01_results.ipynb #d51876a4
 def table_of(run: Run, name: str) -> pd.DataFrame:
     if name in ("claims", "values"):
         verdicts, values = ledger(run)
         return verdicts if name == "claims" else values
-    if name == "stages":
-        seconds = {stage: record.seconds for stage, record in run.record.stages.items()}
-        return pd.DataFrame(seconds.items(), columns=["stage", "seconds"])
     if name == "task":
         return pd.DataFrame([run.settings["task"]])
     if name not in run.tables:

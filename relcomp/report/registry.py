@@ -19,15 +19,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# %% ../../nbs/report/03_registry.ipynb #cc12684c
+# %% ../../nbs/report/03_registry.ipynb #cf4999c9
 CHAPTERS: dict[str, list[str]] = {
     "1_model/04_training": [],
     "2_circuit/06_head_roles": [],
     "2_circuit/07_additive_address": [],
     "2_circuit/08_patching": [],
     "2_circuit/09_diagram": [],
-    "pipeline/04_model_stages": [],
-    "pipeline/05_sae_stages": [],
     "pipeline/06_replication": ["smoke", "quick", "paper", "original"],
     "4_replication/12_missing_latent": [],
     "4_replication/13_authors_saes": ["exact", "stand-ins"],
