@@ -267,7 +267,8 @@ def test_a_run_of_a_retired_profile_opens_and_its_hashes_are_checked(source, tmp
     assert status == 0 and f"since the profile {run.profile} is retired" in out and "Verified" not in out
     refused("is retired", "reproduce", "--profile", run.profile, "--out", run.path)
     edit(run.path, "models", "accuracy")
-    assert "tables/models.csv, rows of vet-checkpoint: changed" in problems(run.path)
+    (stage,) = run.record.tables["models"].parts
+    assert f"tables/models.csv, rows of {stage}: changed" in problems(run.path)
 
 
 @pytest.mark.parametrize("profile", ["cause", "baselines"])

@@ -6,8 +6,7 @@
 __all__ = ['PathLike', 'open_run', 'is_replication', 'missing_results', 'claims', 'table_of', 'Shelf', 'make_exhibit', 'show',
            'figure']
 
-# %% ../../nbs/commands/01_results.ipynb #7a0c0ae5
-import json
+# %% ../../nbs/commands/01_results.ipynb #8b55db1b
 import os
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -74,7 +73,7 @@ def table_of(run: Run, name: str) -> pd.DataFrame:
         raise LookupError(f"{run.path} has no table {name}")
     return run.table(name)
 
-# %% ../../nbs/commands/01_results.ipynb #ae35ef83
+# %% ../../nbs/commands/01_results.ipynb #5fa4e548
 class Shelf:
     """The tables of one run, or of all the reference runs. Raises `LookupError` for one that isn't there."""
 
@@ -96,23 +95,19 @@ class Shelf:
         )
 
     def __call__(self, name: str) -> pd.DataFrame:
-        if name == "bench" and not self.named:
-            return pd.DataFrame(json.loads((REFERENCE / "bench.json").read_bytes())["sae_step"])
         if name not in self.read:
             self.read[name] = table_of(self.run_of(name), name.rpartition("/")[2])
         return self.read[name].copy()
 
-# %% ../../nbs/commands/01_results.ipynb #d9f2eb81
+# %% ../../nbs/commands/01_results.ipynb #561d4dc4
 def make_exhibit(declared: "Figure", source: Shelf) -> "Exhibit":
     """A figure or a table, with the warnings of the runs that it reads."""
     runs = {}
 
     def read_table(name: str) -> pd.DataFrame:
-        table = source(name)
-        if name != "bench":
-            run = source.run_of(name)
-            runs[run.path] = run
-        return table
+        run = source.run_of(name)
+        runs[run.path] = run
+        return source(name)
 
     shown = declared(read_table)
     if source.named and source.main.path not in runs:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# %% ../../nbs/report/03_registry.ipynb #cf4999c9
+# %% ../../nbs/report/03_registry.ipynb #5187b38e
 CHAPTERS: dict[str, list[str]] = {
     "1_model/04_training": [],
     "2_circuit/06_head_roles": [],
@@ -38,12 +38,11 @@ CHAPTERS: dict[str, list[str]] = {
     "5_extensions/20_benchmark": ["baselines"],
     "5_extensions/22_second_circuit": ["seeds"],
     "5_extensions/23_language_model": ["lm"],
-    "commands/07_speed": [],
 }
 PROFILE_NAMES = [name for names in CHAPTERS.values() for name in names]
 
-# %% ../../nbs/report/03_registry.ipynb #18ac7442
-RETIRED_PROFILES = ["long", "recipes", "recover", "conjunction-fast", "basins-fast"]
+# %% ../../nbs/report/03_registry.ipynb #97e5a321
+RETIRED_PROFILES = ["long", "recipes", "recover", "conjunction-fast", "basins-fast", "unseen"]
 
 # %% ../../nbs/report/03_registry.ipynb #6131c53b
 def module_of(chapter: str) -> str:
