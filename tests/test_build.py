@@ -62,7 +62,7 @@ def test_a_tables_numbers_are_shortened_and_keep_their_size(staged):
 
 def test_the_recomputed_copy_is_what_every_call_reads(tmp_path, changed):
     shutil.copytree(changed.path, tmp_path / "shelf/authors")
-    code = "from relcomp.commands.results import *; print({Shelf()(f'{at}additivity').fve[0].item() for at in ('', 'authors/')})"
+    code = "from relcomp.commands.results import *; print({TableSource()(f'{at}additivity').fve[0].item() for at in ('', 'authors/')})"
     environment = os.environ | {"RELCOMP_REFERENCE": str(tmp_path / "shelf")}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"{0.9987}\n"
 
@@ -92,7 +92,8 @@ def test_names_and_notebooks_are_linked(staged):
     prose = "`relcomp.audit`, `fit_additive`, `sample`, `verify`, [`fit_additive`](01_new.ipynb#x), [old](02_new.ipynb)"
     page = staged(prose, "from relcomp.model.task import sample")
     assert (
-        "[`relcomp.audit`](/api.html#audit), [`fit_additive`](/2_circuit/linear_fits.html#fit_additive)" in page
+        "[`relcomp.audit`](/api.html#audit), [`fit_additive`](/2_circuit/linear_fits.html#fit_additive)"
+        in page
     )
     assert (
         "[`sample`](/1_model/task.html#sample), `verify`, [`fit_additive`](new.html#x), [old](02_new.ipynb)"

@@ -11,7 +11,7 @@ import torch
 import relcomp
 from relcomp.commands.figures import CATALOGUE
 from relcomp.commands.reproduce import experiment_named
-from relcomp.commands.verify import rehearse
+from relcomp.commands.verify import dry_run
 from relcomp.extensions.language_model import CITIES, NAMES, VERBS, WORDINGS
 from relcomp.report.registry import PROFILE_NAMES
 from relcomp.runs.folder import shipped
@@ -47,7 +47,7 @@ def test_an_experiment_runs_verifies_and_draws(experiment, tmp_path, request):
         given["hf_model"] = request.getfixturevalue("tiny_lm")
     run = relcomp.reproduce(tmp_path / "run", experiment.name, config=experiment.tiny, **given)
     assert run.tables and not run.record.failed
-    declared = {stage.name: set(stage.tables) for stage in rehearse(run).stages}
+    declared = {stage.name: set(stage.tables) for stage in dry_run(run).stages}
     assert declared == {stage: set(run.record.stages[stage].tables) for stage in declared}
     if "hf_model" not in given:  # its weights aren't in the run, so there is nothing to recompute from
         assert relcomp.verify(run).problems == []

@@ -8,7 +8,7 @@ from scipy import sparse, stats
 from relcomp.circuit.linear_fits import fit_additive
 from relcomp.model.task import Task, sample, stream
 from relcomp.sae.latent_scores import best_f1
-from relcomp.sae_engine.kernels import ENTRY, top_k
+from relcomp.sae_engine.kernels import ENTRY, top_k_entries
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -86,4 +86,4 @@ def test_best_f1_ignores_row_order_and_magnitudes(seed):
 def test_the_top_k_is_stable(values, n):
     entries = np.array([(0, latent, 1 + value, 0) for latent, value in enumerate(values)], ENTRY)
     expected = sorted(np.argsort(np.negative(values), kind="stable")[:n])
-    assert top_k(entries, n, np.zeros(1, int))["latent"].tolist() == expected
+    assert top_k_entries(entries, n, np.zeros(1, int))["latent"].tolist() == expected

@@ -6,7 +6,7 @@ import re
 from conftest import ROOT
 
 import relcomp
-from relcomp.commands.results import REFERENCE, Shelf
+from relcomp.commands.results import REFERENCE, TableSource
 from relcomp.extensions.attention_scores import SURVIVES, accuracies, shares
 from relcomp.extensions.when_pairs_win import LEARNED
 from relcomp.extensions.when_pairs_win import tested as on_fresh_settings
@@ -14,7 +14,7 @@ from relcomp.replication.authors_saes import ranking
 from relcomp.report.prose import span
 from relcomp.scoring.saelens_training import SAELENS_ARCHITECTURES
 
-t = Shelf()
+t = TableSource()
 headline = relcomp.show("headline", relcomp.reference("authors"))
 baselines = t("baselines/scorecards").groupby("method").mean(numeric_only=True)
 kept, trials = accuracies(t), t("phases/phases")

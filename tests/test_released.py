@@ -10,7 +10,7 @@ from surface import leaves, surface
 
 import relcomp
 from relcomp.commands.results import shipped
-from relcomp.commands.verify import rehearse
+from relcomp.commands.verify import dry_run
 
 RELEASED = ROOT / "tests/data/released"
 RETIRED_PROFILES = ["long", "recipes", "recover", "conjunction-fast", "basins-fast", "unseen"]
@@ -68,7 +68,7 @@ def test_every_figure_keeps_its_name():
 def test_stages_keep_their_names_and_keys(profile):
     """Or a user's finished stages would be done again."""
     run = relcomp.reference(profile)
-    planned = {stage.name: stage.key(run.files) for stage in rehearse(run).stages}
+    planned = {stage.name: stage.key(run.files) for stage in dry_run(run).stages}
     recorded = {name: stage.key for name, stage in run.record.stages.items()}
     recorded.pop("transformer-checkpoint", None)
     assert {name: planned.get(name) for name in recorded} == recorded

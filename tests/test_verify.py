@@ -9,7 +9,7 @@ from conftest import ROOT, TINY, tables
 
 import relcomp
 from relcomp.commands.reproduce import experiment_named
-from relcomp.commands.verify import record_problems, rehearse
+from relcomp.commands.verify import dry_run, record_problems
 from relcomp.report.registry import RETIRED_PROFILES
 from relcomp.runs import recompute
 from relcomp.runs.files import digest
@@ -61,7 +61,7 @@ def forge(folder):
             stage["files"] = {name: digest((folder / name).read_bytes()) for name in stage["files"]}
     run = Run(folder)
     with record_of(folder) as record:
-        for stage in rehearse(run).stages:
+        for stage in dry_run(run).stages:
             record["stages"][stage.name]["key"] = stage.key(run.files)
 
 
@@ -247,7 +247,7 @@ def test_every_shipped_run_is_whole_and_its_plan_names_its_tables(profile, monke
     monkeypatch.setattr("relcomp.commands.verify.recompute_stages", lambda *_: {})
     run = relcomp.reference(profile)
     assert relcomp.verify(run).problems == []
-    declared = {stage.name: set(stage.tables) for stage in rehearse(run).stages}
+    declared = {stage.name: set(stage.tables) for stage in dry_run(run).stages}
     assert declared == {stage: set(run.record.stages[stage].tables) for stage in declared}
 
 
@@ -285,7 +285,7 @@ def test_a_folder_begun_on_the_fast_recipes_model_stays_on_it(profile, tmp_path,
     fast, folder = relcomp.reference("paper"), shutil.copytree(released, tmp_path / "run")
     (folder / "models").mkdir()
     (folder / "models/checkpoint.safetensors").write_bytes(fast.read("model.safetensors"))
-    assert record_problems(rehearse(Run(folder))) == []
+    assert record_problems(dry_run(Run(folder))) == []
 
     monkeypatch.setattr("relcomp.runs.runner.Runner.run", stop)
     assert models_after_one_start(folder) == fast.files["model.safetensors"]

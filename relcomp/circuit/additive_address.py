@@ -18,7 +18,7 @@ from ..model.task import Ints
 from relcomp.report.charts import (
     COLOURS,
     INK,
-    KEY,
+    PUBLISHED_NOTE,
     SITES,
     Exhibit,
     Tables,
@@ -45,7 +45,7 @@ def additivity_table(t: Tables) -> Exhibit:
                 row[heading] += after_ours(f"additivity.{fit['level']}.{column}")
         rows.append(row | {"null FVE": f"{fit['null']:.2f}"})
     caption = "How much an entity vector plus a relation vector explains. The null is the FVE without any such structure."
-    return table_exhibit(rows, data, f"{caption} {KEY}")
+    return table_exhibit(rows, data, f"{caption} {PUBLISHED_NOTE}")
 
 # %% ../../nbs/2_circuit/07_additive_address.ipynb #467db315
 def geometry(x: Vectors, entity: Ints, relation: Ints) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from ..model.transformer import Transformer
 from relcomp.report.charts import (
     COLOURS,
     INK,
-    KEY,
+    PUBLISHED_NOTE,
     SITES,
     VARIABLES,
     Exhibit,
@@ -134,4 +134,4 @@ def probes_table(t: Tables) -> Exhibit:
         for row in data.itertuples()
     ]
     caption = "Linear probes on layer 0, on test prompts, each beside a twin fitted to shuffled labels."
-    return table_exhibit(rows, data, f"{caption} {KEY}")
+    return table_exhibit(rows, data, f"{caption} {PUBLISHED_NOTE}")

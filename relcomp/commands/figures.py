@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .results import PathLike, Shelf, make_exhibit, open_run, show
+from .results import PathLike, TableSource, make_exhibit, open_run, show
 from ..report.charts import Exhibit
 from ..report.registry import catalogue
 from ..runs.files import check_writable, output_folder, write_files
@@ -23,7 +23,7 @@ CATALOGUE = catalogue()
 def exhibits(names: Iterable[str], run: Run | PathLike | None) -> dict[str, Exhibit]:
     made = {name: show(name, run) for name in ([names] if isinstance(names, str) else names)}
     if not made:
-        source = Shelf(run)
+        source = TableSource(run)
         for name, declared in CATALOGUE.items():
             with suppress(LookupError):
                 made[name] = make_exhibit(declared, source)

@@ -35,7 +35,7 @@ from ..model.transformer import Transformer, rotate
 from ..pipeline.data import MODEL, Data, activations, load_model, prompts, site_name, tagged
 from ..pipeline.model_stages import choose_model
 from ..pipeline.replication import TINY
-from ..pipeline.sae_stages import SHORT, fit_sae, reconstruction
+from ..pipeline.sae_stages import BRIEF_SAE, fit_sae, reconstruction
 from ..pipeline.settings import Counts, Experiment, Size, Toy
 from relcomp.report.charts import (
     COLOURS,
@@ -374,7 +374,7 @@ def shares_in_values(model: Transformer, w: Vectors, head: int) -> dict[str, flo
 class Conjunction(Toy, frozen=True):
     size: Size = Field((2048, 8), description="The SAE's [width, k].")
     prompts: Counts = Counts(sae=20_000, validation=8_000, fit=8_000, test=2_000)
-    sae: SAERecipe = SHORT
+    sae: SAERecipe = BRIEF_SAE
 
 
 def check_conjunction(s: Conjunction) -> None:

@@ -35,7 +35,7 @@ from ..report import charts
 from ..report.charts import Exhibit, Tables, shows
 from ..runs.stages import Host, Job, Paused, Result, Stage
 from relcomp.scoring.saelens_training import (
-    ARCHITECTURES,
+    SAELENS_ARCHITECTURES,
     Architecture,
     Budget,
     LensTrainer,
@@ -94,7 +94,7 @@ class Baselines(Toy, frozen=True):
 
 # %% ../../nbs/5_extensions/20_benchmark.ipynb #f82fe43d
 def check_baselines(s: Baselines) -> None:
-    if set(s.methods) & set(ARCHITECTURES) and find_spec("sae_lens") is None:
+    if set(s.methods) & set(SAELENS_ARCHITECTURES) and find_spec("sae_lens") is None:
         raise ValueError("the profile baselines needs SAELens: install relcomp's extra `lens`")
     width = s.told.width
     if width > s.prompts.sae and width > (rows := prompts(s.task, "sae", s.prompts.sae).n_facts.sum()):
@@ -147,7 +147,7 @@ def fit_other(job: Job, counts: Counts, width: int, head: int, tags: dict[str, A
 
 # %% ../../nbs/5_extensions/20_benchmark.ipynb #2b7d0620
 def baseline_encoder(method: str, weights: dict[str, Tensor], told: Budget) -> Encoder:
-    if method not in ARCHITECTURES:
+    if method not in SAELENS_ARCHITECTURES:
         return top_k_encoder(weights, told.k) if method == "random" else nearest_encoder(weights)
     shift, scale = weights.pop("shift"), weights.pop("scale")
     sae = untrained_sae(method, len(shift), told, seed=0)
@@ -176,7 +176,7 @@ def plan_baselines(host: Host, s: Baselines) -> None:
         name = f"{site}-{method}-s{seed}"
         file, inputs = f"baselines/{name}.safetensors", {"model": MODEL}
         shared = {"counts": s.prompts, "head": head, "tags": {"site": site, "method": method, "seed": seed}}
-        if method in ARCHITECTURES:
+        if method in SAELENS_ARCHITECTURES:
             settings = shared | {"told": s.told, "schedule": s.schedule, "file": file}
             fit = Stage(
                 f"fit-{name}", train_until_flat, settings, inputs, trains=True, tables=["effort", "descent"]
@@ -235,7 +235,7 @@ baselines = Experiment(
     checks=[check_baselines, has_rivals],
     figures=[benchmark_table],
     tiny={
-        "methods": [*ARCHITECTURES, "k-means", "random"],
+        "methods": [*SAELENS_ARCHITECTURES, "k-means", "random"],
         "prompts": TINY["prompts"] | {"validation": 200, "test": 100},
         "told": {"width": 32},
         "schedule": {"every": 5, "most_checks": 2},

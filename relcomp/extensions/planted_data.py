@@ -26,7 +26,7 @@ from ..model.transformer import Transformer
 from ..pipeline.data import MODEL, Data, load_model
 from ..pipeline.model_stages import choose_model
 from ..pipeline.replication import TINY
-from ..pipeline.sae_stages import SHORT, reconstruction
+from ..pipeline.sae_stages import BRIEF_SAE, reconstruction
 from ..pipeline.settings import Counts, Experiment, Size, Toy
 from relcomp.report.charts import (
     COLOURS,
@@ -177,7 +177,7 @@ class Cause(Toy, frozen=True):
         description="[width, k] pairs for planted data. The rest uses the first.",
     )
     prompts: Counts = Counts(sae=30_000)
-    sae: SAERecipe = SHORT
+    sae: SAERecipe = BRIEF_SAE
 
 # %% ../../nbs/5_extensions/18_planted_data.ipynb #18bdc2f2
 def condition_sets(job: Job, counts: Counts, head: int, tags: dict[str, Any]) -> list[Data]:

@@ -24,18 +24,18 @@ from ..model.task import Ints, Prompts, Task, sample, stream
 from ..model.training import Recipe, withheld
 from ..model.transformer import Transformer
 from ..pipeline.claims import CIRCUIT
-from ..pipeline.data import carriers, has_rivals, load_model, site_name, tagged, used
+from ..pipeline.data import carried_by_swaps, carriers, has_rivals, load_model, site_name, tagged
 from ..pipeline.ledger import judge, measured
 from relcomp.pipeline.model_stages import (
-    baselines_table,
-    describe,
+    describe_model,
     fit_and_test,
+    shortcuts_table,
     training_stage,
     vetted_row,
     vetting_stage,
 )
 from ..pipeline.replication import SMOKE, TINY
-from ..pipeline.sae_stages import SHORT, snapshot
+from ..pipeline.sae_stages import BRIEF_SAE, snapshot
 from ..pipeline.settings import SAE_SITES, Counts, Experiment, Seed, Size, Toy
 from ..report.charts import Exhibit, Tables, shows, table_exhibit
 from ..runs.stages import Host, Job, Result, Stage
@@ -109,7 +109,7 @@ class Seeds(Toy, frozen=True):
     )
     prompts: Counts = Counts(fit=8_000, sae=15_000)
     training: Recipe = Recipe()
-    sae: SAERecipe = SHORT
+    sae: SAERecipe = BRIEF_SAE
 
 # %% ../../nbs/5_extensions/22_second_circuit.ipynb #3713c941
 def dimensions_spanned(x: Vectors, labels: Ints, classes: int) -> int:
@@ -136,14 +136,14 @@ CENSUS_PATCHED = 1_500  # prompts
 def census(job: Job, counts: Counts, head: int, tags: dict[str, Any]) -> Result:
     """What each head of one model carries, and the model's verdict on each claim about the circuit."""
     model, fit, test = fit_and_test(job, counts)
-    tables = dict(describe(job, counts, head).tables)
+    tables = dict(describe_model(job, counts, head).tables)
     tables["probes"] = by_role(probe_sites(model, fit, test, shuffled=False), head)
     tables["patching"] = interventions(model, fit, test[:CENSUS_PATCHED], head, kinds=("distractor",))
     values = measured(tables).ours.to_dict()
     flips = carriers(model, test[:CENSUS_PATCHED], head)
     row = {
         "by_probes": carried(tables["probes"]),
-        "by_patching": used(flips),
+        "by_patching": carried_by_swaps(flips),
         "additive_fve": values["additivity.class.fve"],
         **activation_shape(model, test, head),
         **{claim.id: judge(claim, values)[0] for claim in CIRCUIT},
@@ -171,7 +171,7 @@ def census_sae(job: Job, s: Seeds, site: str, head: int, tags: dict[str, Any]) -
 
 
 def shortcuts_stage(job: Job, task: Task, n: int) -> Result:
-    return Result({"baselines": baselines_table(sample(task, n, stream("test")))})
+    return Result({"baselines": shortcuts_table(sample(task, n, stream("test")))})
 
 # %% ../../nbs/5_extensions/22_second_circuit.ipynb #b3c5c057
 def census_stages(s: Seeds, seed: int, head: int) -> list[Stage]:

@@ -30,7 +30,7 @@ from relcomp.model.activations import (
     evaluate,
     one_query,
 )
-from .task import Ints, Task, baselines, sample, stream
+from .task import Ints, Task, sample, shortcut_accuracies, stream
 from .transformer import Shape, Transformer
 from ..report.charts import Exhibit, Tables, chart_exhibit, draw, guide, share, shows
 from ..runs.torch_state import native_bf16
@@ -288,7 +288,7 @@ class TransformerTrainer:
             soft["weight_decay"] = recipe.early_qk_decay if early else recipe.muon_decay
 
     def plateau(self) -> str | None:
-        return plateau([check["accuracy"] for check in self.history], baselines(self.validation))
+        return plateau([check["accuracy"] for check in self.history], shortcut_accuracies(self.validation))
 
     def save(self) -> bytes:
         tensors = {f"model/{name}": t for name, t in self.model.state_dict().items()}

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MODEL', 'SWAPS', 'FEWEST_PATCHED', 'load_model', 'prompts', 'site_name', 'Data', 'activations', 'tagged', 'swapped',
-           'has_rivals', 'carriers', 'used']
+           'has_rivals', 'carriers', 'carried_by_swaps']
 
 # %% ../../nbs/pipeline/03_data.ipynb #9759b0a3
 from dataclasses import dataclass, replace
@@ -113,6 +113,6 @@ def carriers(model: Transformer, test: Prompts, head: int) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 # %% ../../nbs/pipeline/03_data.ipynb #f2335c6b
-def used(flips: pd.DataFrame) -> str:
+def carried_by_swaps(flips: pd.DataFrame) -> str:
     """The variables that the address head carries and, after a bar, those of the other."""
     return in_words(flips[flips.flipped >= 0.5])

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..model.task import Task, baselines, sample, stream
+from ..model.task import Task, sample, shortcut_accuracies, stream
 from .claims import CLAIMS, PERFECT, SAE_CLAIMS, Claim, Values
 from ..runs.folder import Run, from_csv
 
@@ -35,7 +35,9 @@ SHORTCUT_LIMIT = 0.9
 
 def needs_no_pair(task: Task, n: int) -> list[str]:
     """A warning if one variable answers nearly all of the `n` test prompts."""
-    scores = pd.Series(baselines(sample(task, n, stream("test"))))[["entity alone", "relation alone"]]
+    scores = pd.Series(shortcut_accuracies(sample(task, n, stream("test"))))[
+        ["entity alone", "relation alone"]
+    ]
     if scores.max() <= SHORTCUT_LIMIT:
         return []
     return [

@@ -6,7 +6,7 @@
 __all__ = ['GIVEN', 'training_note', 'training_result', 'train_transformer', 'training_stage', 'has_split', 'vet_model',
            'vetting_stage', 'train_and_vet', 'vetted_row', 'qualifies', 'adopt', 'adopt_first', 'give_model',
            'adopt_given', 'train_seeds', 'choose_model', 'fit_and_test', 'measure_probes', 'measure_patching',
-           'measure_ablations', 'address_tables', 'baselines_table', 'describe', 'circuit_stages']
+           'measure_ablations', 'address_tables', 'shortcuts_table', 'describe_model', 'circuit_stages']
 
 # %% ../../nbs/pipeline/04_model_stages.ipynb #ec1bbbf3
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from ..circuit.head_roles import address_head, by_role, carried, probe_sites
 from ..circuit.linear_fits import additivity
 from ..circuit.patching import ablations, interventions, matching
 from ..model.activations import collect, evaluate
-from ..model.task import Prompts, Task, baselines
+from ..model.task import Prompts, Task, shortcut_accuracies
 from ..model.training import KeepBest, Recipe, TransformerTrainer, plateau
 from ..model.transformer import Shape, Transformer
 from .claims import PERFECT, SPLIT_CONDITIONS
@@ -91,7 +91,7 @@ def vet_model(job: Job, counts: Counts, name: str) -> Result:
         "split": has_split(probes),
         "address_head": head,
         "carried": carried(probes),
-        "plateau": plateau([scores["accuracy"]] * 4, baselines(validation)) or "none",
+        "plateau": plateau([scores["accuracy"]] * 4, shortcut_accuracies(validation)) or "none",
     }
     has = "has" if row["split"] else "lacks"
     note = f"validation accuracy {scores['accuracy']:.2%}; {has} the paper's split ({row['carried']})"
@@ -199,19 +199,19 @@ def address_tables(model: Transformer, test: Prompts, head: int) -> dict[str, pd
     }
 
 # %% ../../nbs/pipeline/04_model_stages.ipynb #728c405b
-def baselines_table(test: Prompts) -> pd.DataFrame:
+def shortcuts_table(test: Prompts) -> pd.DataFrame:
     """What each shortcut would score."""
-    return pd.DataFrame(baselines(test).items(), columns=["matches", "accuracy"])
+    return pd.DataFrame(shortcut_accuracies(test).items(), columns=["matches", "accuracy"])
 
 # %% ../../nbs/pipeline/04_model_stages.ipynb #a666a9a2
-def describe(job: Job, counts: Counts, head: int) -> Result:
+def describe_model(job: Job, counts: Counts, head: int) -> Result:
     model = load_model(job)
     held = {name: prompts(model.task, name, getattr(counts, name)) for name in ("validation", "test")}
     test = held["test"]
     scores = [{"prompts": name, "n": len(drawn), **evaluate(model, drawn)} for name, drawn in held.items()]
     tables = {
         "accuracy": pd.DataFrame(scores),
-        "baselines": baselines_table(test),
+        "baselines": shortcuts_table(test),
         "attention": attention_table(model, test[:1000], head),
         **address_tables(model, test, head),
         "matching": matching(model, test),
@@ -227,5 +227,5 @@ def circuit_stages(s: Toy, head: int) -> list[Stage]:
         Stage("circuit-probe", measure_probes, settings, inputs, tables=["probes"]),
         Stage("circuit-patch", measure_patching, settings, inputs, version=2, tables=["patching"]),
         Stage("circuit-ablate", measure_ablations, settings, inputs, tables=["ablation"]),
-        Stage("circuit-describe", describe, settings, inputs, tables=described),
+        Stage("circuit-describe", describe_model, settings, inputs, tables=described),
     ]

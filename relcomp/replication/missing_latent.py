@@ -20,7 +20,17 @@ import pandas as pd
 from ..pipeline.claims import SIZES
 from ..pipeline.settings import SAE_SITES
 from ..report import charts
-from ..report.charts import CONFIGURATION, KEY, SITES, VARIABLES, Column, Exhibit, Tables, draw, shows
+from relcomp.report.charts import (
+    CONFIGURATION,
+    PUBLISHED_NOTE,
+    SITES,
+    VARIABLES,
+    Column,
+    Exhibit,
+    Tables,
+    draw,
+    shows,
+)
 from ..sae.latent_scores import NO_LATENT
 
 # %% ../../nbs/4_replication/12_missing_latent.ipynb #320caecc
@@ -271,7 +281,7 @@ def sweep_figure(t: Tables) -> Exhibit:
 def f1_table(t: Tables) -> Exhibit:
     data = t("best_f1").pivot(index=[*CONFIGURATION, "seed"], columns="variable", values="f1").reset_index()
     columns = [Column(word, name, measure=f"best_f1.{name}") for name, word in VARIABLES.items()]
-    return charts.by_sae(t, data, columns, f"Mean best-latent F1 for each variable. {KEY}")
+    return charts.by_sae(t, data, columns, f"Mean best-latent F1 for each variable. {PUBLISHED_NOTE}")
 
 # %% ../../nbs/4_replication/12_missing_latent.ipynb #5c9f58d2
 @shows("table-identity", original="Table 4")
@@ -282,7 +292,7 @@ def identity_table(t: Tables) -> Exhibit:
         Column("same in both roles", "role_shared", measure="identity.role_shared"),
     ]
     caption = "How often an address's best latent is also its entity's, or its relation's; and how often an entity has the same best latent as a fact's entity and as its payload."
-    return charts.by_sae(t, t("identity"), columns, f"{caption} {KEY}")
+    return charts.by_sae(t, t("identity"), columns, f"{caption} {PUBLISHED_NOTE}")
 
 # %% ../../nbs/4_replication/12_missing_latent.ipynb #597984b1
 @shows("table-joint", original="Table 2")
@@ -295,7 +305,7 @@ def joint_table(t: Tables) -> Exhibit:
         Column("share with a clean latent", "clean_share", 3),
     ]
     caption = "Mean F1 for the pair: the original's way; with the latent and a threshold chosen on validation prompts; and with two latents so chosen."
-    return charts.by_sae(t, data, columns, f"{caption} {KEY}")
+    return charts.by_sae(t, data, columns, f"{caption} {PUBLISHED_NOTE}")
 
 # %% ../../nbs/4_replication/12_missing_latent.ipynb #f38c91ce
 @shows("readouts", original="Table 5")
@@ -322,4 +332,4 @@ def readouts_table(t: Tables) -> Exhibit:
         Column("its coverage", "coverage"),
     ]
     caption = "Accuracy on the pair, from the whole code. The look-up answers with the most common address of the training rows on which just the same latents fired; its coverage is the share of test rows that have such a row, and it is scored on those."
-    return charts.by_sae(t, t("readouts"), columns, f"{caption} {KEY}")
+    return charts.by_sae(t, t("readouts"), columns, f"{caption} {PUBLISHED_NOTE}")

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['Tables', 'VARIABLES', 'COLOURS', 'SITES', 'SHORT_SITES', 'INK', 'SLATE', 'GREY', 'PALE', 'WARNING', 'FONT',
-           'AXIS_TEXT', 'THEME', 'KEY', 'CONFIGURATION', 'by_variable', 'share', 'steps_axis', 'draw', 'panels',
-           'parts_only', 'guide', 'markdown', 'with_title', 'Exhibit', 'chart_exhibit', 'table_exhibit', 'Figure',
-           'shows', 'spread', 'comparable', 'published_values', 'main_sae', 'Column', 'by_sae', 'beside_original',
-           'dots']
+           'AXIS_TEXT', 'THEME', 'PUBLISHED_NOTE', 'CONFIGURATION', 'by_variable', 'share', 'steps_axis', 'draw',
+           'panels', 'parts_only', 'guide', 'markdown', 'with_title', 'Exhibit', 'chart_exhibit', 'table_exhibit',
+           'Figure', 'shows', 'spread', 'comparable', 'published_values', 'main_sae', 'Column', 'by_sae',
+           'beside_original', 'dots']
 
 # %% ../../nbs/report/01_charts.ipynb #842c60im
 import json
@@ -225,7 +225,7 @@ def comparable(t: Tables) -> pd.DataFrame:
     return t("values").dropna(subset="close").set_index("id")
 
 # %% ../../nbs/report/01_charts.ipynb #8e6e416f
-KEY = "The original's values are in brackets, and † marks ours as not close."
+PUBLISHED_NOTE = "The original's values are in brackets, and † marks ours as not close."
 
 
 def published_values(t: Tables) -> Callable[[str], str]:

@@ -42,7 +42,7 @@ class EntrySelector:
         above_floor = np.full(len(x), floor, np.float32), np.ones_like(stale)
         main = kernels.may_exceed(found, *above_floor)
         valid = kernels.make_exact(main, x, *self.encoder)
-        main = kernels.top_k(kernels.may_exceed(main, *above_floor), self.keep, self.one_group)
+        main = kernels.top_k_entries(kernels.may_exceed(main, *above_floor), self.keep, self.one_group)
         valid &= floor == 0 or len(main) == self.keep
 
         dead = stale.copy()
@@ -51,7 +51,7 @@ class EntrySelector:
         if (cuts := kernels.group_cuts(extra, self.k_aux, self.by_row)).any():
             extra = kernels.may_exceed(extra, cuts, dead)
         valid &= kernels.make_exact(extra, x, *self.encoder)
-        return main, kernels.top_k(extra, self.k_aux, self.by_row), valid
+        return main, kernels.top_k_entries(extra, self.k_aux, self.by_row), valid
 
     def __call__(self, x: Array, stale: Array, bounds: Array, cut: float) -> tuple[Array, Array]:
         """`stale` marks the latents that are dead unless they fire now, `bounds` holds every latent's upper bound, and `cut` is the last batch's."""
