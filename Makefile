@@ -67,7 +67,7 @@ site: render figures
 
 pages:
 	rm -rf _build && mkdir _build
-	"$(BIN)/python" -c "import sys, relcomp.commands.verify as it; it.prepare_site(*sys.argv[1:])" "$(SHELF)" "$(RUN)" > _build/banner.md
+	"$(BIN)/python" -m web.references "$(SHELF)" "$(RUN)" > _build/banner.md
 	$(MAKE) -s stage
 	$(RECOMPUTED) RELCOMP_OWN_RUN="$$(cat _build/banner.md)" "$(BIN)/python" -m web.build
 

@@ -12,8 +12,8 @@ from conftest import ROOT
 from execnb.nbio import mk_cell, new_nb, write_nb
 
 import relcomp
-from relcomp.commands.verify import banner, prepare_site, recompute_references
 from web.pages import render
+from web.references import banner, prepare_site, recompute_references
 
 
 def text_of(page):
@@ -74,7 +74,7 @@ def test_the_default_run_is_recomputed_and_a_users_run_takes_its_place(tmp_path,
         asked[out.name] = run.path
         return type("Found", (), {"ok": run is not changed, "problems": ["additivity differs"]})
 
-    monkeypatch.setattr("relcomp.commands.verify.verify", verify)
+    monkeypatch.setattr("web.references.verify", verify)
     prepare_site(str(tmp_path / "first"))
     assert asked == {"authors": relcomp.reference("authors").path}
     assert not (tmp_path / "first/authors").exists() and (tmp_path / "first/paper/run.json").is_file()

@@ -5,23 +5,19 @@
 # %% auto #0
 __all__ = ['UNPLANNED', 'recorded_settings', 'dry_run', 'model_problems', 'record_problems', 'Verification', 'count_tables',
            'count_saes', 'evidence_problems', 'not_recomputed', 'summary_line', 'conclude', 'check_readable',
-           'recompute_stages', 'verify', 'replaced_profile', 'banner', 'recompute_references', 'prepare_site']
+           'recompute_stages', 'verify']
 
 # %% ../../nbs/commands/04_verify.ipynb #86a46d70
-import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from .reproduce import experiment_named
-from .results import PathLike, claims, is_replication, open_run
-from .terminal import cores
+from .results import PathLike, is_replication, open_run
 from ..model.transformer import Transformer
 from ..pipeline.data import MODEL
-from ..pipeline.ledger import differences
 from ..pipeline.model_stages import GIVEN
 from ..pipeline.settings import Section, override
 from ..report.registry import RETIRED_PROFILES
@@ -221,48 +217,3 @@ def verify(
     places = {problem.partition(":")[0] for problem in differing}
     problems = [problem for problem in record_problems(planned) if problem.partition(":")[0] not in places]
     return conclude(planned, skipped, problems + differing)
-
-# %% ../../nbs/commands/04_verify.ipynb #b1c88a47
-def replaced_profile(run: Run) -> str:
-    """The reference run whose place this run takes."""
-    if run.profile not in ("authors", "original", "paper") or differences(run):
-        raise ValueError(
-            f"{run.path} is not a run of the profile authors, original or paper with the paper's task; "
-            "`relcomp figures --run` draws any run"
-        )
-    return "authors" if run.profile == "original" else run.profile
-
-# %% ../../nbs/commands/04_verify.ipynb #e31eb64c
-def banner(run: Run) -> str:
-    profile = replaced_profile(run)
-    ours = {claim["id"]: claim["verdict"] for claim in claims(reference(profile))["claims"]}
-    changed = [
-        f"*{claim['id']}* {claim['verdict']} (reference: {ours[claim['id']]})"
-        for claim in claims(run)["claims"]
-        if claim["verdict"] != ours[claim["id"]]
-    ]
-    said = "Its verdicts are those that the prose was written for."
-    if changed:
-        said = f"Its verdicts differ from those that the prose was written for: {'; '.join(changed)}."
-    return f"The numbers of the profile `{profile}` come from your own run; all others are still the reference's. {said}"
-
-# %% ../../nbs/commands/04_verify.ipynb #aa72004b
-def recompute_references(out: Path, run: Run) -> None:
-    """Write the reference runs into the new folder `out`, with `run`, recomputed, in the place of one."""
-    place = out / replaced_profile(run)
-    shutil.copytree(REFERENCE, out)
-    shutil.rmtree(place)
-    found = verify(run, out=place, jobs=cores(None))
-    if not found.ok:
-        raise ValueError(f"{run.path} does not verify: {'; '.join(found.problems)}")
-
-# %% ../../nbs/commands/04_verify.ipynb #a8600622
-def prepare_site(out: str, run: str = "") -> None:
-    """The first step of `make paper`. It prints the banner, if there is a run of the user's."""
-    try:
-        source = open_run(run or reference())
-        print(banner(source) if run else "")
-        recompute_references(Path(out), source)
-    except (ValueError, OSError) as error:
-        print(error, file=sys.stderr)
-        sys.exit(2)
