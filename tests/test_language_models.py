@@ -301,6 +301,12 @@ def test_an_adapter_is_applied_beside_its_model_or_alone(home, monkeypatch):
         save_file(weights, folder / "adapter_model.safetensors")
         assert_close(captured(folder), stream_of(model), atol=1e-4, rtol=1e-4)
     assert model_revision(str(home)) in model_revision(str(home.with_name("alone")))
+    edit_weights(home, lambda base: base | {"model.layers.0.mlp.up_proj.bias": torch.ones(16)})
+    with pytest.raises(ValueError, match=r"have the weight .*up_proj\.bias"):
+        captured(home)
+    edit_config(home, mlp_bias=True)
+    with pytest.raises(ValueError, match=r"lack the weight .*down_proj\.bias"):
+        captured(home.with_name("alone"))
     monkeypatch.setattr("transformers.utils.is_peft_available", lambda: False)
     with pytest.raises(ValueError, match="has an adapter"):
         captured(home)

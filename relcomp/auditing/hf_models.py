@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['LOWEST_TRANSFORMERS', 'MODEL_FILES', 'BESIDE_THE_STREAM', 'Tap', 'loading', 'base_model_name', 'model_revision',
-           'check_model', 'model_class', 'feeds_stream', 'open_language_model', 'random_model', 'open_tokenizer',
-           'run_model', 'last_logits', 'trial_tokens', 'rounding_error', 'check_causal', 'before', 'after', 'trace',
-           'find_blocks', 'inner_taps', 'find_taps', 'Enough', 'last_vectors', 'widened']
+           'check_model', 'model_class', 'feeds_stream', 'check_weights', 'open_language_model', 'random_model',
+           'open_tokenizer', 'run_model', 'last_logits', 'trial_tokens', 'rounding_error', 'check_causal', 'before',
+           'after', 'trace', 'find_blocks', 'inner_taps', 'find_taps', 'Enough', 'last_vectors', 'widened']
 
 # %% ../../nbs/auditing/11_hf_models.ipynb #1c5df49a
 import inspect
@@ -120,19 +120,30 @@ def feeds_stream(model: Any, weight: str) -> bool:
     parts = {model.base_model_prefix, *dict(model.base_model.named_children())} - {"lm_head"}
     return weight.split(".")[0] in parts and not BESIDE_THE_STREAM.search(weight)
 
-# %% ../../nbs/auditing/11_hf_models.ipynb #be110440
+# %% ../../nbs/auditing/11_hf_models.ipynb #2bd7abff
+def check_weights(model: Any, report: dict[str, Any], needs_head: bool) -> None:
+    if lacking := [key for key in report["missing_keys"] if needs_head or feeds_stream(model, key)]:
+        raise ValueError(f"its files lack the weight {min(lacking)}")
+    if unused := [key for key in report["unexpected_keys"] if feeds_stream(model, key)]:
+        raise ValueError(f"its files have the weight {min(unused)}, which its settings don't use")
+
+# %% ../../nbs/auditing/11_hf_models.ipynb #8caad857
 def open_language_model(
     name: str, device: str = "cpu", dtype: Any = torch.float32, needs_head: bool = True
 ) -> Any:
     config = check_model(name)
-    with loading(name):
+    with loading(name) as transformers:
         model, report = model_class(config).from_pretrained(
-            name, dtype=dtype, trust_remote_code=False, weights_only=True, output_loading_info=True
+            base_model_name(name),
+            dtype=dtype,
+            trust_remote_code=False,
+            weights_only=True,
+            output_loading_info=True,
+            adapter_kwargs={"subfolder": "no-adapter"},
         )
-        if lacking := [key for key in report["missing_keys"] if needs_head or feeds_stream(model, key)]:
-            raise ValueError(f"its files lack the weight {min(lacking)}")
-        if unused := [key for key in report["unexpected_keys"] if feeds_stream(model, key)]:
-            raise ValueError(f"its files have the weight {min(unused)}, which its config.json doesn't use")
+        check_weights(model, report, needs_head)
+        if transformers.utils.find_adapter_config_file(name):
+            check_weights(model, model.load_adapter(name).to_dict(), needs_head)
     return model.to(device).eval().requires_grad_(False)
 
 # %% ../../nbs/auditing/11_hf_models.ipynb #e9a2d899
