@@ -293,6 +293,16 @@ def test_without_an_sae_it_trains_one(folder, main, monkeypatch):
     assert status == 0 and "trained here" in out and "Is it a sum?\n  Yes." in out
 
 
+def test_the_sae_that_it_trains_meets_every_group(rng, monkeypatch):
+    """Each group has a large vector of its own, as a word has, which an SAE that never met it can't rebuild."""
+    monkeypatch.setattr(latents, "STEPS", 200)
+    group = np.arange(600) // 10
+    who, how = group % 2, group // 2 % 2
+    x = rng.normal(size=(60, 128))[group] + 0.05 * rng.normal(size=(600, 128))
+    found = ask(x, {"who": who, "how": how, "group": group}, codes=None, group="group")
+    assert found["sae"]["fvu"] < 0.3 and found["verdicts"]["latent"] == "no"
+
+
 def test_each_mistake_gets_one_line(folder, refused):
     from relcomp.sae.batchtopk import SAE
 

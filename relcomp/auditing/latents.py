@@ -65,20 +65,22 @@ class Dictionary:
         if not np.isfinite(self.codes.data).all():
             raise ValueError("the codes hold NaN or infinity")
 
-# %% ../../nbs/auditing/07_latents.ipynb #a4466437
+# %% ../../nbs/auditing/07_latents.ipynb #24c0ce32
 STEPS, TRIAL_ROWS, FVU_ROWS = 5_000, 256, 8_192
 
 
 def sae_dictionary(sae: Any, x: Floats, design: Design, seed: int) -> Dictionary:
     """The codes that `sae` gives to the rows `x`. If it is None, an SAE is trained."""
     source = "trained" if sae is None else "given"
+    grouped = design.unit.max() + 1 < len(x)
+    spared = np.random.default_rng([seed, 3]).permutation(design.held) if grouped else design.held
     if sae is None:
         width = int(np.clip(2 ** np.ceil(np.log2(2 * len(design.grid.first))), 256, 8_192))
-        sae = train_sae(x[~design.held], width, k=8, steps=STEPS, seed=seed)
+        sae = train_sae(x[~spared], width, k=8, steps=STEPS, seed=seed)
     trial, fvu = x[:: -(-len(x) // TRIAL_ROWS)], None
     encoder = read_sae(sae, trial)
     check_firings(sparse_codes(encoder.encode, trial).nnz / len(trial) * len(x))
-    held = x[np.random.default_rng([seed, 2]).permutation(np.flatnonzero(design.held))[:FVU_ROWS]]
+    held = x[np.random.default_rng([seed, 2]).permutation(np.flatnonzero(spared))[:FVU_ROWS]]
     if encoder.reconstruct is not None and np.ptp(held, axis=0).any():
         rebuilt = torch.cat([encoder.reconstruct(rows) for rows in torch.from_numpy(held).split(512)])
         fvu = unexplained_variance(held, rebuilt.numpy())
