@@ -234,6 +234,16 @@ def test_an_sae_of_another_place_is_refused(whole, gpt, tmp_path):
             relcomp.audit(whole, None, FACTORS, sae=save_sae(tmp_path / f"sae-{cause[-5:]}", *origin))
 
 
+def test_an_sae_chooses_its_layer_and_is_refused_on_another(gpt, tmp_path):
+    relcomp.capture(RELEASED / "labels.csv", gpt, out := tmp_path / "out", layers="all")
+    sae = save_sae(tmp_path / "sae", "blocks.1.hook_resid_pre", gpt)
+    assert relcomp.audit(out, factors=FACTORS, sae=sae)["layer"] == 0
+    with pytest.raises(ValueError, match=r"our layer 0 .* not at 1"):
+        relcomp.audit(out, factors=FACTORS, sae=sae, layer=1)
+    with pytest.raises(ValueError, match=r"our layer 0 .* not at 1"):
+        relcomp.audit(out / "layer-1.npy", out / "labels.csv", FACTORS, sae=sae)
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
 def test_from_texts_to_the_page_in_a_browser(gpt, tmp_path, main, visit):
     pd.read_csv(RELEASED / "labels.csv").to_json(texts := tmp_path / "t.jsonl", orient="records", lines=True)
