@@ -54,8 +54,17 @@ def staged(source: Path, stage: Path) -> Path:
     return stage / address(source).with_name(f"{source.stem}.ipynb")
 
 
+def shows_something(cell: Any, source: str) -> bool:
+    """Whether running a cell can add to its page, or check one of its sentences."""
+    words, last = set(re.findall(r"\w+", source)), ast.parse(source).body[-1:]
+    if "hide" in cell.directives_:
+        return "say(" in source
+    ends_in_value = any(isinstance(each, ast.Expr) and "assert_" not in ast.unparse(each) for each in last)
+    return ends_in_value or bool(words & {"print", "display"})
+
+
 def leave_tests(cells: list[Any], shell: Shell) -> None:
-    """Leave to `nbdev_test` each test that shows nothing, and touches no variable that a later cell uses."""
+    """Leave to `nbdev_test` each cell that is not exported, shows nothing, and touches no variable that a later cell uses."""
     cells = [cell for cell in cells if cell.cell_type == "code" and "eval:" not in cell.directives_]
     sources = [shell.transform_cell(cell.source) for cell in cells]
     symbols = [symtable(source, str(shell.source), "exec").get_symbols() for source in sources]
@@ -63,13 +72,10 @@ def leave_tests(cells: list[Any], shell: Shell) -> None:
     variables, wanted = {name.get_name() for each in own for name in each if name.is_assigned()}, set[str]()
     for cell, source, each in reversed(list(zip(cells, sources, symbols, strict=True))):
         words = set(re.findall(r"\w+", source))
-        touched = words & variables | {name.get_name() for name in each if name.is_imported()}
-        is_test = words & {"assert", "raises"} and "export" not in cell.directives_
-        silent = (
-            is_test
-            and not words & {"print", "display"}
-            and not isinstance(ast.parse(source).body[-1], ast.Expr)
-        )
+        touched = {name.get_name() for name in each if name.is_imported() or name.is_assigned()}
+        if not ("hide" in cell.directives_ and words & {"assert", "raises"}):
+            touched |= words & variables  # it may change them in place, which a hidden test mustn't rely on
+        silent = "export" not in cell.directives_ and not shows_something(cell, source)
         if silent and not touched & wanted:
             cell.directives_["eval:"] = ["false"]
         else:
