@@ -107,6 +107,13 @@ def test_directives_decide_what_is_shown(staged):
     assert "secret" not in page and all(part in page for part in ("Opening words.", "{#shown}", "1 / 0"))
 
 
+def test_hidden_definitions_are_folded_and_can_be_linked_to(staged):
+    page = staged("", "#| export\n#| hide\nimport zlib", "#| export\n#| hide\ndef plumbing(): pass")
+    assert "zlib" not in page and page.index("<details") < page.index("{#plumbing}") < page.index(
+        "</details>"
+    )
+
+
 def test_a_figure_links_to_its_chapter_however_it_was_asked_for(staged):
     imports = "from relcomp.circuit.additive_address import additivity_table as table\nfrom relcomp.commands.results import show"
     page = staged("", imports, "show(table)", 'show("table-additivity")')

@@ -87,7 +87,7 @@ def test_nbdevs_index_points_at_pages_that_exist():
 
 @built
 def test_every_page_is_in_a_menu():
-    entries = [SITE / "1_toy/task.html", SITE / "guide/rebuild.html"]
+    entries = [SITE / "1_model/task.html", SITE / "pipeline/claims.html", SITE / "guide/rebuild.html"]
     menus = [
         (page.parent / link).resolve()
         for page in entries

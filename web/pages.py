@@ -82,6 +82,12 @@ def leave_tests(cells: list[Any], shell: Shell) -> None:
             wanted |= words
 
 
+def folded(code: str, names: list[str]) -> str:
+    """Code that a reader may skip, shut under the names that it defines."""
+    summary = f'<details class="folded"><summary>Code: {", ".join(names)}</summary>'
+    return f"```{{=html}}\n{summary}\n```\n\n{code}\n\n```{{=html}}\n</details>\n```"
+
+
 def run(cell: Any, shell: Shell) -> list[Any]:
     """The cell as the site shows it, followed by the Markdown that it displays."""
     if cell.cell_type != "code":
@@ -92,13 +98,13 @@ def run(cell: Any, shell: Shell) -> list[Any]:
     cell.outputs, said = shell.show("" if cell.directives_.get("eval:") == ["false"] else cell.source)
     if cell.directives_.get("label:") == ["abstract"]:
         return [mk_cell(f"---\nabstract: {json.dumps(' '.join(said))}\n---", "raw")]
+    defined = re.findall(r"(?m)^(?:def|class) (\w+)", cell.source)
+    if "export" in cell.directives_ and (defined or "hide" not in cell.directives_):
+        marks = "".join(f"[]{{#{name.lower()}}}" for name in defined)
+        code = f"::: exported\n{marks}\n\n````python\n{cell.source}\n````\n:::"
+        return [mk_cell(folded(code, defined) if "hide" in cell.directives_ else code, "markdown")]
     if "hide" in cell.directives_ or not cell.source:
         return []
-    if "export" in cell.directives_:
-        marks = "".join(
-            f"[]{{#{name.lower()}}}" for name in re.findall(r"(?m)^(?:def|class) (\w+)", cell.source)
-        )
-        return [mk_cell(f"::: exported\n{marks}\n\n````python\n{cell.source}\n````\n:::", "markdown")]
     only_shows = shell.source.suffix == ".qmd" or re.fullmatch(r"(relcomp\.)?show\([^()]*\)", cell.source)
     return ([] if only_shows else [cell]) + [mk_cell(text, "markdown") for text in said]
 
