@@ -31,7 +31,7 @@ def test_the_readmes_numbers():
         f"at {pair.probe:.0%}, and the best SAE latent detects it with an F1 of {pair.latent:.2f}",
         f"{len(verdicts)} claims, {(verdicts == 'holds').sum()} hold and {(verdicts == 'fails').sum()} fail",
         f"with the fast recipe, {(fast == 'holds').sum()} hold",
-        f"keeps {kept['part latents only'].min():.1%} of its answers",
+        f"keeps {kept['part latents only'].min():.2%} of its answers",
         f"regime in {fresh.right.sum()} of {len(fresh)} fresh",
         f"(F1 {baselines.best_f1_joint['find_addresses']:.2f} at the head)",
         f"worth about {ranking(t).worth.iloc[0]:,} of",
