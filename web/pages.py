@@ -60,7 +60,8 @@ def shows_something(cell: Any, source: str) -> bool:
     if "hide" in cell.directives_:
         return "say(" in source
     ends_in_value = any(isinstance(each, ast.Expr) and "assert_" not in ast.unparse(each) for each in last)
-    return ends_in_value or bool(words & {"print", "display"})
+    names_to_link = "from relcomp" in source
+    return ends_in_value or names_to_link or bool(words & {"print", "display"})
 
 
 def leave_tests(cells: list[Any], shell: Shell) -> None:
