@@ -37,6 +37,7 @@ def test_an_experiment_takes_one_notebook_and_one_line(tmp_path):
     shutil.copytree(ROOT / "relcomp", tmp_path / "relcomp")
     shutil.copy(ROOT / "settings.ini", tmp_path)
     (tmp_path / "nbs/5_extensions").mkdir(parents=True)
+    (tmp_path / "nbs/report").mkdir()
     write_nb(new_nb([mk_cell(cell) for cell in cells]), tmp_path / "nbs/5_extensions/24_slots.ipynb")
     contents = json.loads((ROOT / "nbs/report/03_registry.ipynb").read_bytes())
     (listing,) = (cell["source"] for cell in contents["cells"] if "}\n" in cell["source"])

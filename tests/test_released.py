@@ -71,6 +71,9 @@ def test_stages_keep_their_names_and_keys(profile):
     planned = {stage.name: stage.key(run.files) for stage in dry_run(run).stages}
     recorded = {name: stage.key for name, stage in run.record.stages.items()}
     recorded.pop("transformer-checkpoint", None)
+    if profile == "lm":  # the audit has changed since this run, so its stage must not be reused
+        (stale,) = (name for name in recorded if name.startswith("audit_site"))
+        assert planned[stale] != recorded.pop(stale)
     assert {name: planned.get(name) for name in recorded} == recorded
 
 

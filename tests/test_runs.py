@@ -243,7 +243,7 @@ def test_a_scheduler_that_closes(tmp_path, main):
 
 
 def test_a_nan_stops_one_sae_and_spares_the_others(tiny, folder, main, monkeypatch):
-    train = replication.train
+    train = replication.train_and_watch
 
     def poisoned(job, tags, **settings):
         if tags["site"] == "address_head":
@@ -252,7 +252,7 @@ def test_a_nan_stops_one_sae_and_spares_the_others(tiny, folder, main, monkeypat
 
     shutil.rmtree(folder / "saes")
     with monkeypatch.context() as patch:
-        patch.setattr(replication, "train", poisoned)
+        patch.setattr(replication, "train_and_watch", poisoned)
         status, _, errors = main(*COMMAND, "--out", folder)
     assert status == 1 and "sae-address_head-w16-k2-s0 stopped: the loss turned NaN" in errors
     assert Run(folder).table("saes").site.tolist() == ["resid_post"]
