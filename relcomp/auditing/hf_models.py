@@ -31,7 +31,7 @@ from ..formats.encoder import Origin
 from ..runs.files import digest, file_digest
 
 # %% ../../nbs/auditing/11_hf_models.ipynb #b78fe095
-LOWEST_TRANSFORMERS = "5.22"
+LOWEST_TRANSFORMERS = "5.23"
 
 
 @contextmanager
