@@ -90,12 +90,18 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         """Steps between the points of the training curve."""
         return max(self.steps // 40, 10)
 
-# %% ../../nbs/1_model/04_training.ipynb #7c80e5d0
+# %% ../../nbs/1_model/04_training.ipynb #dd2b77e5
 class KeepBest(Recipe, frozen=True):
     """How the transformer is trained, and which checkpoint is kept."""
 
     check_every: int = Field(2_500, ge=1, description="Steps between checkpoints. The first best is kept.")
     check_prompts: int = Field(20_000, ge=1, description="Validation prompts of a check.")
+    idle_checks: int = Field(
+        10,
+        ge=1,
+        exclude_if=lambda checks: checks == 10,  # stored runs' keys don't hold the default
+        description="Training stops after so many checks without a gain.",
+    )
     patience: int = Field(250_000, ge=1, description="Training stops at this step if it is on a plateau.")
 
     @property
@@ -207,7 +213,7 @@ def optimizers(model: Transformer, recipe: Recipe, dtype: torch.dtype) -> list[t
     groups = [{"params": matrices}, {"params": soft}]
     return [adamw, Muon(groups, recipe.muon_decay, dtype)] if matrices else [adamw]
 
-# %% ../../nbs/1_model/04_training.ipynb #02b4117b
+# %% ../../nbs/1_model/04_training.ipynb #044b5a45
 class TransformerTrainer:
     """Trains one transformer, and watches it on validation prompts. `saved` resumes from what `save` gave."""
 
@@ -259,10 +265,12 @@ class TransformerTrainer:
 
     @property
     def finished(self) -> bool:
-        out_of_patience = isinstance(self.recipe, KeepBest) and self.step == self.recipe.patience
-        stuck = out_of_patience and self.plateau() is not None
-        perfect = 1 in self.keeper.checks.values()  # no later checkpoint could be kept
-        return self.step == self.recipe.steps or perfect or stuck
+        recipe, checks = self.recipe, self.keeper.checks
+        if self.step == recipe.steps or not isinstance(recipe, KeepBest):
+            return self.step == recipe.steps
+        stuck = self.step == recipe.patience and self.plateau() is not None
+        idle = bool(checks) and self.step >= self.keeper.step + recipe.idle_checks * recipe.check_every
+        return stuck or idle or 1 in checks.values()  # after a perfect check, no later one could be kept
 
     def kept(self) -> Transformer:
         """The model that the recipe keeps, on the CPU."""
