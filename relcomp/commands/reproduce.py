@@ -104,14 +104,14 @@ def earlier_default(profile: str, out: Path) -> Run | None:
     runs = (run for run in map(reference, shipped()) if run.has(MODEL))
     return next((run for run in runs if all(map(torch.equal, own, open_model(run).parameters()))), None)
 
-# %% ../../nbs/commands/03_reproduce.ipynb #33329331
+# %% ../../nbs/commands/03_reproduce.ipynb #e9daf8f9
 def given_model(experiment: Experiment, checkpoint: PathLike | None, out: Path) -> Transformer | None:
     if checkpoint is None:
         if experiment.default_model is None:
             return None
         source = earlier_default(experiment.name, out) or reference(experiment.default_model)
         return Transformer.from_bytes(source.read(MODEL))
-    if not experiment.takes_checkpoint:
+    if not (experiment.takes_checkpoint or experiment.default_model):
         raise ValueError(f"the profile {experiment.name} takes no checkpoint")
     if lies_in(Path(checkpoint), out):
         raise ValueError(

@@ -475,13 +475,12 @@ def plan_conjunction(host: Host, s: Conjunction) -> None:
     host.run(training)
     host.run(measuring)
 
-# %% ../../nbs/5_extensions/17_attention_scores.ipynb #d16d23dc
+# %% ../../nbs/5_extensions/17_attention_scores.ipynb #343b44ff
 conjunction = Experiment(
     name="conjunction",
     about="Where the model of `authors` forms the AND of entity and relation.",
     settings=Conjunction(),
     plan=plan_conjunction,
-    takes_checkpoint=True,
     default_model="authors",
     checks=[check_conjunction],
     figures=[and_figure, query_figure, latent_terms_table],

@@ -223,13 +223,12 @@ def plan_cause(host: Host, s: Cause) -> None:
         stages.append(Stage(name, cause_trial, settings, {"model": MODEL}, trains=trains, tables=["cause"]))
     host.run(stages)
 
-# %% ../../nbs/5_extensions/19_planted_data.ipynb #c1b87ada
+# %% ../../nbs/5_extensions/19_planted_data.ipynb #75f8cd09
 cause = Experiment(
     name="cause",
     about="SAEs on data whose additivity we control.",
     settings=Cause(),
     plan=plan_cause,
-    takes_checkpoint=True,
     default_model="authors",
     figures=[cause_figure, controls_table],
     tiny=TINY | {"sizes": [[32, 2]], "shares": [0, 1], "stretches": [3]},

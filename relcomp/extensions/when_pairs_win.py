@@ -355,13 +355,12 @@ def plan_basins(host: Host, s: Basins) -> None:
         stages.append(Stage(name, basin_trial, settings, {"model": MODEL}, trains=True, tables=["basins"]))
     host.run(stages)
 
-# %% ../../nbs/5_extensions/20_when_pairs_win.ipynb #da5c5f39
+# %% ../../nbs/5_extensions/20_when_pairs_win.ipynb #017b9436
 basins = Experiment(
     name="basins",
     about="SAEs started from pairs, from parts and at random, on the model of `authors`.",
     settings=Basins(),
     plan=plan_basins,
-    takes_checkpoint=True,
     default_model="authors",
     checks=[check_basins, check_rates],
     figures=[real_gain_figure, starts_table],
