@@ -6,7 +6,7 @@
 __all__ = ['in_lanes', 'Parameter', 'Parameters', 'History', 'prepare', 'choose_entries', 'backward_entries', 'update_parameters',
            'FastStep', 'screened_codes', 'codes_of']
 
-# %% ../../nbs/sae_engine/04_step.ipynb #467a0b18
+# %% ../../nbs/sae_engine/04_step.ipynb #9f03ea17
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +15,8 @@ from scipy import sparse
 from torch import Tensor
 
 from ..sae.batchtopk import BETAS, CLIP, EPSILON, SAE, TrainingState, sparse_codes
-from . import kernels
-from relcomp.sae_engine.int8_screen import (
-    HAS_INTEGER_PRODUCT,
-    SLACK_FACTOR,
-    FloatScreen,
-    IntegerScreen,
-    aligned,
-)
+from . import int8_screen, kernels
+from .int8_screen import HAS_INTEGER_PRODUCT, SLACK_FACTOR, IntegerScreen, aligned
 from .simd import Array, kernel, padded
 
 # %% ../../nbs/sae_engine/04_step.ipynb #e004cd8c
@@ -136,7 +130,7 @@ def update_parameters(p: Any, history: Any, changed: Array, rate: float, epsilon
     for latent in range(len(idle)):
         idle[latent] = 0 if has_grad[latent] else idle[latent] + 1
 
-# %% ../../nbs/sae_engine/04_step.ipynb #8c18fe5b
+# %% ../../nbs/sae_engine/04_step.ipynb #bf75db70
 class FastStep:
     """The plain step's arithmetic on one CPU core. With `integers`, it screens in those where the processor can."""
 
@@ -156,7 +150,7 @@ class FastStep:
 
         self.parameters = p = Parameters(*map(parameter, Parameters._fields))
         self.history = History(arrays["silent"], arrays["idle"], arrays["reach"], *np.zeros((2, width), bool))
-        screen = IntegerScreen if integers and HAS_INTEGER_PRODUCT else FloatScreen
+        screen = IntegerScreen if integers and HAS_INTEGER_PRODUCT else int8_screen.FloatScreen
         self.screen = screen(p.W_enc.value, p.b_enc.value, batch)
         self.rows, self.levels = tuple(aligned(2, batch, padded(d_in))), aligned(width)  # centred, and errors
 

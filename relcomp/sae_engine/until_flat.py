@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LR_DROP', 'L0_SLACK', 'LOSS_ROWS', 'Schedule', 'is_flat', 'FlatTrainer', 'train_until_flat']
 
-# %% ../../nbs/sae_engine/06_until_flat.ipynb #86c68cc7
+# %% ../../nbs/sae_engine/06_until_flat.ipynb #694191bd
 import json
 import warnings
 from typing import Any
@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ..circuit.linear_fits import unexplained_variance
 from ..model.activations import Vectors
+from ..runs.stages import Job, Paused
 from ..runs.torch_state import plain_torch
 from ..sae.batchtopk import BATCHTOPK, SAE, PlainStep, architecture_named, reconstruct, sparse_codes
 from .sparse_step import SparseStep
@@ -49,7 +50,7 @@ def is_flat(losses: list[float], schedule: Schedule) -> bool:
     before, latest = losses[: -schedule.patience], losses[-schedule.patience :]
     return bool(before) and min(latest) >= (1 - schedule.gain) * min(before)
 
-# %% ../../nbs/sae_engine/06_until_flat.ipynb #5a23f138
+# %% ../../nbs/sae_engine/06_until_flat.ipynb #9ba42f26
 LR_DROP = 5
 L0_SLACK = 1.1  # times k
 
@@ -109,13 +110,25 @@ class FlatTrainer:
     def finished(self) -> bool:
         return self.flattened or len(self.curve) >= self.schedule.most_checks
 
+    @property
+    def note(self) -> str:
+        return "step {step:,}, unexplained {loss:.3g}".format_map(self.curve[-1])
+
+    def work(self, job: Job) -> Paused | None:
+        """Train while a stage has time. Returns the state to resume from, unless training has finished."""
+        self.advance()
+        while not (self.finished or job.out_of_time):
+            self.advance()
+        share = len(self.curve) / self.schedule.most_checks
+        return None if self.finished else Paused(self.save(), share, self.note)
+
     def save(self) -> bytes:
         return json.dumps(self.curve).encode() + b"\n" + self.trainer.save()
 
     def sae(self) -> SAE:
         return self.trainer.sae()
 
-# %% ../../nbs/sae_engine/06_until_flat.ipynb #918e4b9c
+# %% ../../nbs/sae_engine/06_until_flat.ipynb #cf8d88c3
 LOSS_ROWS = 4_096  # for the checks
 
 
@@ -123,7 +136,7 @@ LOSS_ROWS = 4_096  # for the checks
 def train_until_flat(
     activations: Any, width: int, k: int, *, seed: int = 0, architecture: str = BATCHTOPK, **schedule: float
 ) -> SAE:
-    """Train an SAE on the rows of an array until its loss is flat, as the benchmark's baselines were.
+    """Train an SAE on the rows of an array until its loss is flat, by the rule that the benchmark's baselines stop by.
 
     `architecture` is "BatchTopK", "TopK", "JumpReLU", "Matryoshka", "L1", "pursuit", "Kron" or one of your own.
     Further keywords change the schedule, such as `lr` or `most_checks`. It warns if the loss is still falling at the last check.
@@ -141,8 +154,7 @@ def train_until_flat(
         )
     held, rest = np.split(np.random.default_rng(0).permutation(len(x)), [min(LOSS_ROWS, len(x) // 10)])
     trainer = FlatTrainer(x[rest], x[held], int(width), int(k), plan, int(seed), architecture)
-    while not trainer.finished:
-        trainer.advance()
+    trainer.work(Job({}))
     if not trainer.flattened:
         warnings.warn(
             f"the loss was not flat after {trainer.trainer.step:,} steps; raise most_checks", stacklevel=3
