@@ -241,7 +241,7 @@ def score(sae: Any, site: str = "resid_post", *, run: Run | PathLike | None = No
     check_fits(encoder, x, named=run is not None or place.run.path != reference().path)
     return score_on(encoder, place, place.counts)
 
-# %% ../../nbs/commands/05_score.ipynb #f31d64c2
+# %% ../../nbs/commands/05_score.ipynb #469357ac
 def ranking_lines(found: dict[str, Any]) -> list[list[str]]:
     """A heading, and then a line for each entry."""
     lines, rank = [["rank", found["site"], "headline", "95% interval", "kept", "unexplained", "L0"]], 0
@@ -249,15 +249,11 @@ def ranking_lines(found: dict[str, Any]) -> list[list[str]]:
         rank += (ranked := row["eligible"] and row["method"] != "labels")
         mean = "–" if row["interval"] is None else f"{row['mean_interchange']:.3f}"
         forms = {"kept": ".1%", "fvu": ".4f", "l0": ".1f"}
-        lines.append(
-            [
-                str(rank) if ranked else "–",
-                row["name"] if row["method"] else "> YOURS",
-                mean if row["eligible"] or row["interval"] is None else f"({mean})",
-                "{:.2f} to {:.2f}".format(*row["interval"]) if row["interval"] else "–",
-                *("–" if row[key] is None else format(row[key], form) for key, form in forms.items()),
-            ]
-        )
+        name = row["name"] if row["method"] else "> YOURS"
+        headline = mean if row["eligible"] or row["interval"] is None else f"({mean})"
+        interval = "{:.2f} to {:.2f}".format(*row["interval"]) if row["interval"] else "–"
+        others = ["–" if row[key] is None else format(row[key], form) for key, form in forms.items()]
+        lines.append([str(rank) if ranked else "–", name, headline, interval, *others])
     return lines
 
 # %% ../../nbs/commands/05_score.ipynb #3768d4ed
