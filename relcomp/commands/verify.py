@@ -7,7 +7,7 @@ __all__ = ['UNPLANNED', 'recorded_settings', 'is_retired', 'dry_run', 'model_pro
            'count_tables', 'count_saes', 'evidence_problems', 'not_recomputed', 'summary_line', 'conclude',
            'check_readable', 'recompute_stages', 'verify']
 
-# %% ../../nbs/commands/04_verify.ipynb #86a46d70
+# %% ../../nbs/commands/04_verify.ipynb #980840e8
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from .results import PathLike, is_replication, open_run
 from ..model.transformer import Transformer
 from ..pipeline.data import MODEL
 from ..pipeline.model_stages import GIVEN
-from ..pipeline.settings import Section, override
+from ..pipeline.settings import Section, validated
 from ..report.registry import RETIRED_PROFILES
 from ..runs import recompute
 from ..runs.executors import executor
@@ -29,10 +29,11 @@ from ..runs.recompute import TOLERANCE, DryRun, file_problems, first_names, reas
 from ..runs.stages import Listener, Result, Stage
 from ..runs.torch_state import plain_torch
 
-# %% ../../nbs/commands/04_verify.ipynb #0c678967
+# %% ../../nbs/commands/04_verify.ipynb #b0eb4836
 def recorded_settings(run: Run) -> Section:
     kept_the_last = run.profile == "original" and "check_every" not in run.settings.get("training", {})
-    return override(experiment_named("paper" if kept_the_last else run.profile).settings, run.settings)
+    kind = type(experiment_named("paper" if kept_the_last else run.profile).settings)
+    return validated(kind, run.settings)
 
 # %% ../../nbs/commands/04_verify.ipynb #f2113cb5
 def is_retired(run: Run) -> bool:

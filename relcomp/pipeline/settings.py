@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Site', 'SAE_SITES', 'Seed', 'Size', 'S', 'FLOAT', 'ADAM', 'PROMPT', 'CGROUP_FILES', 'Section', 'Counts', 'Sweep',
            'Toy', 'Settings', 'Original', 'entries', 'to_toml', 'read_toml', 'flattened', 'suggestions', 'complaint',
-           'became_a_number', 'override', 'Experiment', 'attention_bytes', 'toy_bytes', 'other_bytes', 'cgroup_limits',
-           'memory_limit', 'check_memory']
+           'became_a_number', 'validated', 'override', 'Experiment', 'attention_bytes', 'toy_bytes', 'other_bytes',
+           'cgroup_limits', 'memory_limit', 'check_memory']
 
-# %% ../../nbs/pipeline/02_settings.ipynb #991f3f41
+# %% ../../nbs/pipeline/02_settings.ipynb #643ebade
 import difflib
 import json
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
@@ -172,24 +172,28 @@ def became_a_number(given: Any, read: Any) -> bool:
 # %% ../../nbs/pipeline/02_settings.ipynb #99fc5882
 S = TypeVar("S", bound=BaseModel)
 
-# %% ../../nbs/pipeline/02_settings.ipynb #75561128
+# %% ../../nbs/pipeline/02_settings.ipynb #5c9377ed
+def validated(kind: type[S], values: dict[str, Any]) -> S:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise ValueError(complaint(error, kind())) from None
+
+# %% ../../nbs/pipeline/02_settings.ipynb #aaa01268
 def override(settings: S, changes: dict[str, Any]) -> S:
     """The settings with some keys changed, checked as a whole."""
     merged = settings.model_dump()
     for key, new in changes.items():
         is_section = isinstance(new, dict) and isinstance(merged.get(key), dict)
         merged[key] = merged[key] | new if is_section else new
-    try:
-        changed = type(settings).model_validate(merged)
-    except ValidationError as error:
-        raise ValueError(complaint(error, settings)) from None
+    changed = validated(type(settings), merged)
     read = dict(flattened(changed.model_dump()))
     for name, given in flattened(changes):
         if became_a_number(given, read.get(name)):
             raise ValueError(f"setting {name}: true and false are not numbers")
     return changed
 
-# %% ../../nbs/pipeline/02_settings.ipynb #600d2e6e
+# %% ../../nbs/pipeline/02_settings.ipynb #4ca833b2
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
     """All that the package knows of one profile of `relcomp reproduce`."""
@@ -198,12 +202,12 @@ class Experiment:
     about: str  # one sentence
     settings: Section  # the defaults, which a user's file overrides
     plan: Callable[[Host, Any], None]  # called with the settings
-    takes_checkpoint: bool = False  # whether a user may give it a toy model
+    takes_checkpoint: bool = False  # whether a user may give it a toy model; `default_model` implies it
     default_model: str | None = None  # the reference run whose model it gets when the user gives none
     checks: Sequence[Callable[[Any], None]] = ()  # each raises ValueError at settings that can't be run
     figures: Sequence[Figure] = ()  # those that any of its runs can draw
     pin: Callable[[Any], Section] = lambda settings: settings  # adds what identifies inputs from elsewhere
-    tiny: Mapping[str, Any] = field(default_factory=dict)  # changes with which the tests run it in seconds
+    tiny: dict[str, Any] = field(default_factory=dict)  # changes with which the tests run it in seconds
 
     def check(self, settings: Section) -> None:
         """Refuse, before any work, what would fail later."""
