@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Ledger', 'MAIN_VALUES', 'print_published', 'print_measured', 'print_notes', 'print_warnings', 'print_ledger']
 
-# %% ../../nbs/commands/09_ledger_text.ipynb #511c13f7
+# %% ../../nbs/commands/09_ledger_text.ipynb #ed14f89f
 import re
 from typing import Any
 
@@ -56,9 +56,13 @@ def print_warnings(ledger: Ledger) -> None:
     for warning in ledger["warnings"]:
         print(f"WARNING: {warning}")
 
-# %% ../../nbs/commands/09_ledger_text.ipynb #480c2244
+# %% ../../nbs/commands/09_ledger_text.ipynb #ef998edf
 def print_ledger(ledger: Ledger, values: bool = False) -> None:
     print_warnings(ledger)
+    if counted := [claim for claim in ledger["claims"] if claim["transformers"]]:
+        counts = [[claim["id"], f"{claim['holds_on']} of {claim['transformers']}"] for claim in counted]
+        print_table(["claim", "transformers on which it holds"], counts)
+        return
     rows = [[claim["id"], verdict_in_words(claim), claim["evidence"]] for claim in ledger["claims"]]
     print_table(["claim", "verdict", "evidence"], rows)
     if values:

@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['SHORTCUT_LIMIT', 'PAPER', 'PAPER_PROMPTS', 'PAPER_SEEDS', 'PAPER_STEPS', 'MEASURED', 'SAE_ID', 'HEAD_ROWS',
-           'PAIR_AT_8', 'SOURCES', 'FLOAT_ERROR', 'NO_SHORTCUT', 'unsolved', 'needs_no_pair', 'warnings', 'published',
-           'Source', 'sampling_reach', 'values_from', 'measured', 'judge', 'differences', 'claim_row', 'ledger',
-           'model_notes', 'ledger_notes', 'records', 'as_json']
+           'PAIR_AT_8', 'SOURCES', 'COUNTS', 'FLOAT_ERROR', 'NO_SHORTCUT', 'unsolved', 'needs_no_pair', 'warnings',
+           'published', 'Source', 'sampling_reach', 'values_from', 'measured', 'judge', 'differences', 'judged_in_part',
+           'verdicts_by_model', 'transformer_counts', 'claim_row', 'ledger', 'model_notes', 'ledger_notes', 'records',
+           'as_json']
 
-# %% ../../nbs/pipeline/08_ledger.ipynb #074bccb0
+# %% ../../nbs/pipeline/08_ledger.ipynb #ba2551dc
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -136,7 +137,7 @@ def values_from(source: Source, table: pd.DataFrame, task: Task, test: int) -> I
         low, high = ends if source.over == "error" else ends.clip(0, 1)
         yield dict(zip(MEASURED, (name, value, each.std(), len(each), low, high), strict=True))
 
-# %% ../../nbs/pipeline/08_ledger.ipynb #8d9afc00
+# %% ../../nbs/pipeline/08_ledger.ipynb #3b2a4324
 def measured(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any] | None = None) -> pd.DataFrame:
     """By id: our value, its standard deviation over seeds, the number of seeds, and its 95% interval.
 
@@ -147,12 +148,12 @@ def measured(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any] | N
     found = [
         row
         for source in SOURCES
-        if source.table in tables and "recipe" not in tables[source.table]
+        if source.table in tables and not {"recipe", "model"} & set(tables[source.table])
         for row in values_from(source, tables[source.table], task, test)
     ]
     return pd.DataFrame(found, columns=MEASURED).set_index("id").astype(float)
 
-# %% ../../nbs/pipeline/08_ledger.ipynb #9f764910
+# %% ../../nbs/pipeline/08_ledger.ipynb #2a86300a
 def judge(claim: Claim, values: pd.DataFrame) -> dict[str, Any]:
     """A claim's verdict on values as `measured` gives them, the evidence for it, and whether it is a close call."""
     try:
@@ -162,17 +163,9 @@ def judge(claim: Claim, values: pd.DataFrame) -> dict[str, Any]:
         return {"verdict": "not run", "evidence": f"needs {missing.args[0]}{seeds}", "close_call": None}
     failed, check = sum(not check.passes for check in checks), deciding(checks)
     count = f"{failed} of {len(checks)} checks fail" if failed else f"all {len(checks)} checks pass"
-    return {
-        "verdict": "fails" if failed else "holds",
-        "evidence": f"{count}; the deciding one: {check}",
-        "close_call": close_call(checks),
-        "measure": check.what,
-        "value": check.value,
-        "low": check.low,
-        "high": check.high,
-        "relation": check.relation,
-        "bar": check.bar,
-    }
+    numbers = {key: getattr(check, key) for key in ("value", "low", "high", "relation", "bar")}
+    words = {"verdict": "fails" if failed else "holds", "evidence": f"{count}; the deciding one: {check}"}
+    return words | {"close_call": close_call(checks), "measure": check.what} | numbers
 
 # %% ../../nbs/pipeline/08_ledger.ipynb #0dd2842d
 def differences(run: Run) -> list[str]:
@@ -190,23 +183,50 @@ def differences(run: Run) -> list[str]:
         f"only {counts[name]} {name} prompts" for name, n in PAPER_PROMPTS.items() if counts[name] < n
     ]
 
-# %% ../../nbs/pipeline/08_ledger.ipynb #63341b6b
+# %% ../../nbs/pipeline/08_ledger.ipynb #27b9d942
+def judged_in_part(claim: Claim, values: pd.DataFrame) -> dict[str, object]:
+    """A claim's verdict from those of its checks whose values were measured."""
+    checks = intervals.with_intervals(claim, values.reindex(intervals.named_by(claim)))
+    checks = [check for check in checks if not np.isnan(check.value + check.bar)]
+    passed = sum(check.passes for check in checks)
+    verdict = "not run" if not checks else "holds" if passed == len(checks) else "fails"
+    row = {"claim": claim.id, "verdict": verdict, "passed": passed, "checks": len(checks)}
+    return row | {"close_call": bool(checks and close_call(checks))}
+
+# %% ../../nbs/pipeline/08_ledger.ipynb #17c9fcf0
+def verdicts_by_model(run: Run) -> pd.DataFrame:
+    """A row for each claim on each transformer that a run of `transformers` studied."""
+    tables, rows = {name: run.table(name) for name in {s.table for s in SOURCES} & set(run.tables)}, []
+    for model in tables["accuracy"].model.unique():
+        own = {name: table[table.model == model].drop(columns="model") for name, table in tables.items()}
+        values = measured(own, run.settings)
+        rows += [{"model": model} | judged_in_part(claim, values) for claim in CLAIMS]
+    return pd.DataFrame(rows)
+
+# %% ../../nbs/pipeline/08_ledger.ipynb #b4a936c9
+COUNTS = ["holds_on", "transformers"]
+
+
+def transformer_counts(run: Run) -> pd.DataFrame:
+    """By claim: on how many of a run's transformers it holds, and on how many it was judged."""
+    if "solvers" not in run.settings or "accuracy" not in run.tables or differences(run):
+        return pd.DataFrame(columns=COUNTS, dtype=float)
+    holds = verdicts_by_model(run).query("checks > 0").set_index("claim").verdict == "holds"
+    return holds.groupby("claim").agg(["sum", "size"]).set_axis(COUNTS, axis=1)
+
+# %% ../../nbs/pipeline/08_ledger.ipynb #8a4e1e48
 def claim_row(claim: Claim, ours: pd.DataFrame, run: Run) -> dict[str, Any]:
     enough_seeds = ours.seeds >= (PAPER_SEEDS if claim in SAE_CLAIMS else 1)
     judged = judge(claim, ours[enough_seeds])
     if unlike := differences(run):
         judged = {"verdict": "not comparable", "evidence": unlike[0], "close_call": None}
-    row = {
-        "id": claim.id,
-        "claim": claim.statement,
-        "verdict": judged["verdict"],
-        "rule": claim.rule,
-    } | judged
+    row = {"id": claim.id, "claim": claim.statement, "verdict": judged["verdict"], "rule": claim.rule}
+    row |= judged
     if claim in SAE_CLAIMS and row["verdict"] in ("holds", "fails"):
         return row | {"steps": run.settings["sae"]["steps"], "published_steps": PAPER_STEPS}
     return row
 
-# %% ../../nbs/pipeline/08_ledger.ipynb #ef0347b7
+# %% ../../nbs/pipeline/08_ledger.ipynb #4eb830fb
 FLOAT_ERROR = 1e-12  # so that a value exactly at the tolerance is close
 
 
@@ -214,6 +234,7 @@ def ledger(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A run's claims with their verdicts, and the original's values with ours."""
     ours = measured({name: run.table(name) for name in run.tables}, run.settings)
     claims = pd.DataFrame([claim_row(claim, ours, run) for claim in CLAIMS])
+    claims = claims.join(transformer_counts(run), on="id")
     values = published().rename(columns={"value": "published", "std": "published_std"}).join(ours, on="id")
     close = (values.ours - values.published).abs() <= values.tolerance + FLOAT_ERROR
     values["close"] = close.astype("boolean").mask(values.ours.isna() | bool(differences(run)))
@@ -257,11 +278,11 @@ def records(table: pd.DataFrame, whole_numbers: list[str]) -> list[dict[str, Any
     table = table.astype(dict.fromkeys(table.columns.intersection(whole_numbers), "Int64")).astype(object)
     return table.where(table.notna(), None).to_dict("records")
 
-# %% ../../nbs/pipeline/08_ledger.ipynb #b9ea4dc4
+# %% ../../nbs/pipeline/08_ledger.ipynb #382684f4
 def as_json(run: Run) -> dict[str, Any]:
     claims, values = ledger(run)
     return {
-        "claims": records(claims, ["steps", "published_steps"]),
+        "claims": records(claims, ["steps", "published_steps", *COUNTS]),
         "values": records(values, ["width", "k", "seeds"]),
         "notes": ledger_notes(run),
         "warnings": warnings(run),
