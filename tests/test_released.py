@@ -3,14 +3,17 @@
 import json
 import re
 import shutil
+import tomllib
 
 import pytest
 from conftest import ROOT
 from surface import leaves, surface
 
 import relcomp
+from relcomp.commands.reproduce import experiment_named
 from relcomp.commands.results import shipped
-from relcomp.commands.verify import dry_run
+from relcomp.commands.verify import dry_run, record_problems, recorded_settings
+from relcomp.pipeline.settings import override
 
 RELEASED = ROOT / "tests/data/released"
 RETIRED_PROFILES = ["long", "recipes", "recover", "conjunction-fast", "basins-fast", "unseen"]
@@ -31,6 +34,14 @@ RETIRED_FIGURES = [
     "lm-patching",
     "table-lm-audit",
 ]
+NEW_DEFAULTS = (  # each has its step in the changelog
+    "setting baselines.",
+    *(f"setting exact.{name} " for name in ("sizes", "sae.steps")),
+    *(
+        f"setting stand-ins.{name} "
+        for name in ("sizes", "factors", "sae.steps", "sae.warmup", "sae.dead_after")
+    ),
+)
 
 
 def lines(name):
@@ -53,8 +64,8 @@ def is_retired(line):
 def test_names_flags_settings_and_keys_are_only_added_to():
     released, now = {line for line in lines("surface.txt") if not is_retired(line)}, surface()
     now_optional = {f"{line.partition(' = ')[0]} required" for line in now if " = " in line}
-    new_values = {line.partition(" = ")[0] for line in now if line.startswith("setting baselines.")}
-    released = {line for line in released if line.partition(" = ")[0] not in new_values}  # for the new rules
+    new_values = {line.partition(" = ")[0] for line in now if line.startswith(NEW_DEFAULTS)}
+    released = {line for line in released if line.partition(" = ")[0] not in new_values}
     assert sorted(released - now - now_optional) == ["call reference profile at 0 = 'paper'"]
     newly_required = [line for line in now - released if line.endswith(" required")]
     assert [line for line in newly_required if " ".join(line.split()[:2]) in released] == []
@@ -80,6 +91,18 @@ def test_stages_keep_their_names_and_keys(profile):
     for given in ("transformer-checkpoint", "coded-model"):
         recorded.pop(given, None)
     assert {name: planned.get(name) for name in recorded} == recorded
+
+
+@pytest.mark.parametrize("profile", ["exact", "stand-ins"])
+def test_a_folder_is_held_to_its_own_settings_and_the_changelog_gives_them_back(profile):
+    run = relcomp.open_run(RELEASED / "half-million" / profile)
+    assert record_problems(dry_run(run)) == []
+
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    step = next(line for line in changelog.splitlines() if line.startswith(f"| The profile `{profile}` "))
+    changes = tomllib.loads("\n".join(re.findall(r"`([\w.]+ = .+?)`", step)))
+    today = experiment_named(profile).settings
+    assert override(today, changes) == recorded_settings(run) != today
 
 
 def test_a_finished_folder_opens_verifies_and_has_nothing_to_redo(tmp_path):

@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['CELLS', 'CROSSED_SIZES', 'adamw_fast', 'muon_slow', 'REJUDGED', 'SCORE_TABLES', 'CHANGES', 'FEW_ROWS',
-           'gaps_experiment', 'plan_crossed', 'judged_in_part', 'partial_verdicts', 'verdicts_by_recipe',
-           'verdicts_by_step', 'verdict_grid', 'dependence_figure', 'standing', 'Change', 'with_change',
-           'train_with_change', 'Gaps', 'plan_gaps', 'gaps_table', 'sparsest_scores']
+           'gaps_experiment', 'plan_crossed', 'partial_verdicts', 'verdicts_by_recipe', 'verdicts_by_step',
+           'verdict_grid', 'dependence_figure', 'standing', 'Change', 'with_change', 'train_with_change', 'Gaps',
+           'plan_gaps', 'gaps_table', 'sparsest_scores']
 
-# %% ../../nbs/4_replication/16_differences.ipynb #9a631ecf
+# %% ../../nbs/4_replication/16_differences.ipynb #a46afad1
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,23 +19,15 @@ import pandas as pd
 from pydantic import Field
 
 from ..circuit.linear_fits import class_means
-from ..pipeline.claims import CLAIMS, SAE_CLAIMS, Claim
+from ..pipeline.claims import CLAIMS, SAE_CLAIMS
 from ..pipeline.data import MODEL, Data, activations, site_name, tagged
-from ..pipeline.intervals import close_call, named_by, with_intervals
-from ..pipeline.ledger import measured
+from ..pipeline.ledger import judged_in_part, measured
 from ..pipeline.model_stages import adopt_given
 from ..pipeline.replication import sae_name, sae_stages, sweep_tags, train_and_score
-from ..pipeline.sae_stages import fit_sae
+from ..pipeline.sae_stages import fit_sae, milestones
 from ..pipeline.settings import SAE_SITES, Counts, Size, Sweep
 from .authors_model import PROBE_ROWS, measuring_stage
-from relcomp.replication.authors_saes import (
-    SHORT_RECIPE,
-    TINY_STUDY,
-    SAEStudy,
-    sae_experiment,
-    sae_scores,
-    scores_by,
-)
+from .authors_saes import SHORT_RECIPE, SAEStudy, sae_experiment, sae_scores, scores_by
 from ..report import charts
 from ..report.charts import VARIABLES, Exhibit, Tables, shows
 from ..runs.stages import Host, Job, Paused, Result, Stage
@@ -51,14 +43,17 @@ CELLS = {  # (transformer, SAE recipe) → profile
     ("AdamW", "theirs"): "authors",
 }
 
-# %% ../../nbs/4_replication/16_differences.ipynb #20540224
+# %% ../../nbs/4_replication/16_differences.ipynb #1fba3cd6
 def plan_crossed(host: Host, s: SAEStudy) -> None:
     head = adopt_given(host, s)
-    saes = [sae_stages(s, head, s.sae, tags) for tags in s.tags(SAE_SITES[::-1], recipe="crossed")]
+    saes = [
+        sae_stages(s, head, s.recipe(tags["site"]), tags)
+        for tags in s.tags(SAE_SITES[::-1], recipe="crossed")
+    ]
     train_and_score(host, saes, [])
     host.run([measuring_stage(s, "checkpoint", head)])
 
-# %% ../../nbs/4_replication/16_differences.ipynb #f9aa09bd
+# %% ../../nbs/4_replication/16_differences.ipynb #a289b29a
 CROSSED_SIZES = ((2048, 8), (2048, 16))
 adamw_fast = sae_experiment(
     name="adamw-fast",
@@ -73,21 +68,6 @@ muon_slow = sae_experiment(
     plan=plan_crossed,
     default_model="paper",
 )
-
-# %% ../../nbs/4_replication/16_differences.ipynb #8be53bdc
-def judged_in_part(claim: Claim, values: pd.DataFrame) -> dict[str, object]:
-    """A claim's verdict from those of its checks whose values were measured."""
-    checks = with_intervals(claim, values.reindex(named_by(claim)))
-    checks = [check for check in checks if not np.isnan(check.value + check.bar)]
-    passes = [check.passes for check in checks]
-    verdict = "not run" if not passes else "holds" if all(passes) else "fails"
-    counts = {"passed": sum(passes), "checks": len(passes)}
-    return {
-        "claim": claim.id,
-        "verdict": verdict,
-        **counts,
-        "close_call": bool(checks and close_call(checks)),
-    }
 
 # %% ../../nbs/4_replication/16_differences.ipynb #9a22ea0b
 REJUDGED = [claim for claim in CLAIMS if claim.id == "query"] + SAE_CLAIMS
@@ -106,14 +86,19 @@ def verdicts_by_recipe(t: Tables) -> Iterator[pd.DataFrame]:
         probes = t("paper/probes" if model == "Muon" else "authors/probes")
         yield partial_verdicts(scores, probes).assign(model=model, recipe=recipe, column=f"{model}, {recipe}")
 
-# %% ../../nbs/4_replication/16_differences.ipynb #e9656142
+# %% ../../nbs/4_replication/16_differences.ipynb #2bc1313e
 def verdicts_by_step(t: Tables) -> Iterator[pd.DataFrame]:
     tables = {name: t(f"exact/{name}") for name in SCORE_TABLES}
-    for step in tables["saes"].step.drop_duplicates():
-        scores = {name: table[table.step == step] for name, table in tables.items()}
-        yield partial_verdicts(scores, t("authors/probes")).assign(step=step, column=f"{step // 1000}k")
+    scored = tables["saes"]
+    for step in scored.step[scored.step.isin(milestones(scored.step.max()))].unique():
+        latest = (
+            scored[scored.step <= step].groupby("site", as_index=False).step.max()
+        )  # a site may end early
+        scores = {name: table.merge(latest) for name, table in tables.items()}
+        label = f"{step // 1000}k" if step < 10**6 else f"{step / 10**6:g}M"
+        yield partial_verdicts(scores, t("authors/probes")).assign(step=step, column=label)
 
-# %% ../../nbs/4_replication/16_differences.ipynb #55787967
+# %% ../../nbs/4_replication/16_differences.ipynb #c866d68b
 def verdict_grid(data: pd.DataFrame, title: str) -> alt.LayerChart:
     padding = 15 if "model" in data else 2  # a label's second line hangs towards the grid
     axis = alt.Axis(orient="top", labelAngle=0, labelExpr="split(datum.label, ', ')", labelPadding=padding)
@@ -127,9 +112,9 @@ def verdict_grid(data: pd.DataFrame, title: str) -> alt.LayerChart:
     fill = alt.Color("verdict:N", title=None, scale=scale, legend=legend)
     ink = alt.condition("datum.verdict == 'fails'", alt.value("white"), alt.value(charts.INK))
     chart = base.mark_rect(stroke="white").encode(fill) + base.mark_text().encode(text="text:N", color=ink)
-    return chart.properties(width=240, height=alt.Step(16), title=title)
+    return chart.properties(width=260, height=alt.Step(16), title=title)
 
-# %% ../../nbs/4_replication/16_differences.ipynb #ad870984
+# %% ../../nbs/4_replication/16_differences.ipynb #96702941
 @shows("dependence")
 def dependence_figure(t: Tables) -> Exhibit:
     cells, steps = pd.concat(verdicts_by_recipe(t)), pd.concat(verdicts_by_step(t))
@@ -138,16 +123,17 @@ def dependence_figure(t: Tables) -> Exhibit:
         charts.panels(grids, 1, 500),
         pd.concat([cells, steps]),
         "Two grids of verdicts, with a row for each claim: one across the four pairs of recipes, and one across training steps.",
-        "Where each claim holds. A cell gives the checks that pass, of those that could be made, and an asterisk marks a close call. The authors' transformer recipe uses AdamW, and the fast one Muon. “Theirs” is the short recipe, which imitates their SAE settings. The second grid is a long run of those settings on the AdamW model, with one SAE a site.",
+        "Where each claim holds. A cell gives the checks that pass, of those that could be made, and an asterisk marks a close call. The authors' transformer recipe uses AdamW, and the fast one Muon. “Theirs” is the short recipe, which imitates their SAE settings. The second grid is the long run of those settings on the AdamW model, with one SAE a site; its last column has the stream at two million steps.",
     )
 
-# %% ../../nbs/4_replication/16_differences.ipynb #88cc3a23
+# %% ../../nbs/4_replication/16_differences.ipynb #beae1ddb
 def standing(t: Tables) -> tuple[pd.DataFrame, set[str], set[str]]:
-    """Whether each claim holds at each step of the long run, the claims that never fail, and those that never hold."""
+    """Whether each claim holds at each step of the long run, the claims that never fail, and those that no pair of recipes passes."""
     data = dependence_figure(t).data
     along = data.dropna(subset="step").pivot(index="claim", columns="step", values="verdict") == "holds"
-    holding, failing = (set(data.claim[data.verdict == verdict]) for verdict in ("holds", "fails"))
-    return along, holding - failing, failing - holding
+    holding, failing = (data[data.verdict == verdict] for verdict in ("holds", "fails"))
+    never = set(failing.claim) - set(holding.dropna(subset="recipe").claim)
+    return along, set(holding.claim) - set(failing.claim), never
 
 # %% ../../nbs/4_replication/16_differences.ipynb #86ea689c
 @dataclass(frozen=True)
@@ -221,13 +207,13 @@ def plan_gaps(host: Host, s: Gaps) -> None:
     sparsest = sweep_tags(Sweep(sites=("resid_post",), sizes=(s.sparsest,), seeds=s.seeds), recipe="longer")
     train_and_score(host, [sae_stages(s, head, longer, tags) for tags in sparsest], stages)
 
-# %% ../../nbs/4_replication/16_differences.ipynb #37987828
+# %% ../../nbs/4_replication/16_differences.ipynb #84c6d4c7
 gaps_experiment = sae_experiment(
     name="gaps",
     about="The main SAEs of `authors`, with one thing changed at a time in the vectors or the training.",
     settings=Gaps(sae=SHORT_RECIPE),
     plan=plan_gaps,
-    tiny=TINY_STUDY | {"sparsest": [32, 1], "longer": 2},
+    tiny=adamw_fast.tiny | {"sparsest": [32, 1], "longer": 2},
 )
 
 # %% ../../nbs/4_replication/16_differences.ipynb #f20f405d
