@@ -44,6 +44,23 @@ def test_an_experiment_runs_verifies_and_draws(experiment, tmp_path, request):
         assert len(shown.data) and all(shown.files().values())
 
 
+def test_seeds_are_trained_until_enough_solve_and_each_solver_is_judged(smoke, tmp_path, monkeypatch, main):
+    monkeypatch.setattr("relcomp.pipeline.model_stages.PERFECT", 0)  # so that every tiny model is a solver
+    config = experiment_named("transformers").tiny | {"seeds": [1, 2, 3], "solvers": 3}
+    run = relcomp.reproduce(
+        tmp_path / "run", "transformers", config=config, checkpoint=smoke / "model.safetensors"
+    )
+    assert list(run.table("models").model) == ["checkpoint", "seed1", "seed2"]
+    assert run.table("saes").model.value_counts().to_dict() == {"checkpoint": 2, "seed1": 2, "seed2": 2}
+    tested = run.table("accuracy").query("prompts == 'validation'")
+    assert tested.loss.tolist() == pytest.approx(run.table("models").loss)  # each stage read its own model
+    assert relcomp.verify(run).problems == []
+    assert {claim["transformers"] for claim in relcomp.claims(run)["claims"]} == {None}  # another task
+    monkeypatch.setattr("relcomp.pipeline.ledger.differences", lambda run: [])
+    printed = " ".join(main("claims", "--run", run.path)[1].split())
+    assert "solves 0 of 3" in printed and "more-k" not in printed
+
+
 def test_a_run_that_says_nothing_of_addresses_warns_on_every_figure(smoke):
     warnings = relcomp.claims(smoke)["warnings"]
     assert "hasn't solved its task" in warnings[0] and relcomp.claims(smoke)["notes"][0] == warnings[0]

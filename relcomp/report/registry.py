@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# %% ../../nbs/report/03_registry.ipynb #c858200e
+# %% ../../nbs/report/03_registry.ipynb #b02bb79c
 CHAPTERS: dict[str, list[str]] = {
     "1_model/04_training": [],
     "2_circuit/06_head_roles": [],
@@ -29,7 +29,7 @@ CHAPTERS: dict[str, list[str]] = {
     "pipeline/06_replication": ["smoke", "quick", "paper", "original"],
     "4_replication/12_missing_latent": [],
     "4_replication/13_authors_saes": ["exact", "stand-ins"],
-    "4_replication/14_authors_model": ["authors"],
+    "4_replication/14_authors_model": ["authors", "transformers", "no-shortcut"],
     "4_replication/15_verdicts": [],
     "4_replication/16_differences": ["adamw-fast", "muon-slow", "gaps"],
     "5_extensions/17_attention_scores": ["conjunction"],
