@@ -17,12 +17,16 @@ t = TableSource()
 headline = relcomp.show("headline", relcomp.reference("authors"))
 baselines = t("baselines/scorecards").query("site == 'resid_post'").groupby("method").mean(numeric_only=True)
 coded = side_by_side(t).query("kind == 'coded' and entities == 100")
+at_length = relcomp.show("dependence").data.query("step == 5_000_000 and checks > 0 and claim != 'query'")
+at_length = at_length.set_index("claim").verdict == "holds"
 
 
 def test_the_readmes_numbers():
     verdicts, fast = t("authors/claims").verdict, t("paper/claims").verdict
     close_failures = t("authors/claims").close_call[verdicts == "fails"].sum()
     pair = headline.data.set_index("variable").loc["pair"]
+    ends = relcomp.show("table-exact").data.sort_values("step").groupby("site").last()
+    theirs = t("authors/values").set_index("id").published["best_f1.joint.address_head.w1024.k8"]
     bench = json.loads((REFERENCE / "bench.json").read_bytes())
     readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
     for words in (
@@ -32,8 +36,11 @@ def test_the_readmes_numbers():
         f"find the pair (F1 {span(coded.joint)})",
         f"from the pair (F1 {span(coded.code)})",
         f"the best of seven kinds of SAE scores {baselines.headline[list(ARCHITECTURES)].max():.2f}",
-        f"worth about {ranking(t).worth.iloc[0]:,} of",
-        f"exact settings has {t('exact/saes').step.max():,}",
+        f"worth about {ranking(t).worth['short']:,} of",
+        f"head for all {ends.step['address_head']:,} steps",
+        f"in the stream for {ends.step['resid_post']:,}",
+        f"Of the {len(at_length)} claims that those two can test, {at_length.sum()} hold",
+        f"falls to {ends.joint['address_head']:.2f}, against their {theirs:g}",
         f"the head is {bench['sae_step_at_authors_rate'][0]['ratio']:.0f} times as fast",
     ):
         assert words in readme
@@ -42,7 +49,8 @@ def test_the_readmes_numbers():
 def test_the_readmes_words():
     verdict = t("authors/claims").set_index("id").verdict
     assert set(verdict[["split", "causal", "no-single-latent"]]) == {"holds"}
-    assert verdict["magnitudes"] == "fails"
+    assert set(verdict[["magnitudes", "clean-minority"]]) == {"fails"}
+    assert at_length[["magnitudes", "clean-minority"]].all()
     score = t("authors/values").set_index("id").loc["best_f1.joint.address_head.w2048.k8"]
     assert 1.75 < score.ours / score.published < 2.25
 

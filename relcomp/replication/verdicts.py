@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ID_WORDS', 'ids_in_words', 'claims_table', 'against_diagonal', 'agreement_figure', 'values_table']
 
-# %% ../../nbs/4_replication/15_verdicts.ipynb #5e5b9808
+# %% ../../nbs/4_replication/15_verdicts.ipynb #25fd6776
 import re
 from typing import Any
 
@@ -49,13 +49,12 @@ def ids_in_words(text: str) -> str:
     dotted = r"\w+(\.[A-Za-z]\w*)+"
     return re.sub(dotted, lambda id_: ", ".join(ID_WORDS.get(part, part) for part in id_[0].split(".")), text)
 
-# %% ../../nbs/4_replication/15_verdicts.ipynb #384394a5
+# %% ../../nbs/4_replication/15_verdicts.ipynb #f6faffea
 @shows("table-claims")
 def claims_table(t: Tables) -> Exhibit:
     data = t("claims")
-    table = data[["claim"]].assign(
-        verdict=data.apply(verdict_in_words, axis=1), evidence=data.evidence.map(ids_in_words)
-    )
+    table = data[["claim"]].assign(verdict=data.apply(verdict_in_words, axis=1))
+    table["evidence"] = data.evidence.map(ids_in_words)
     caption = "The original's claims, judged by rules that were fixed beforehand. Brackets hold 95% intervals; in a close call, the interval reaches across the rule."
     if "steps" in data:
         caption += f" SAE verdicts are for {data.steps.max():,.0f} training steps; the original's SAEs had {data.published_steps.max():,.0f}."
@@ -76,7 +75,7 @@ def against_diagonal(values: pd.DataFrame, title: str) -> Any:
     )
     return (diagonal + points).properties(width=150, height=150, title=title)
 
-# %% ../../nbs/4_replication/15_verdicts.ipynb #7620b1c4
+# %% ../../nbs/4_replication/15_verdicts.ipynb #61971e28
 @shows("agreement")
 def agreement_figure(t: Tables) -> Exhibit:
     data = charts.comparable(t).query("0 <= published <= 1").reset_index()
@@ -85,10 +84,9 @@ def agreement_figure(t: Tables) -> Exhibit:
     data["verdict"] = data.close.map({True: "close", False: "not close"})
     data["part"] = [f"SAEs, {SITES[site]}" if site in SITES else "circuit" for site in data.site]
     data = data[["id", "part", "published", "ours", "verdict"]]
+    plots = [against_diagonal(rows, part) for part, rows in data.groupby("part", sort=False)]
     return charts.chart_exhibit(
-        charts.panels(
-            [against_diagonal(rows, part) for part, rows in data.groupby("part", sort=False)], 3, 210
-        ),
+        charts.panels(plots, 3, 210),
         data,
         "Scatter plots of our values against the original's, with a diagonal for agreement.",
         "Every published value that lies between 0 and 1, against ours. On the diagonal they agree.",
