@@ -126,10 +126,10 @@ def plan_long_run(host: Host, s: LongRun) -> None:
                 scoring.append(run[step].scoring)
     host.run(scoring)
 
-# %% ../../nbs/4_replication/13_authors_saes.ipynb #abab5ac8
+# %% ../../nbs/4_replication/13_authors_saes.ipynb #13e6be54
 exact = sae_experiment(
     name="exact",
-    about="The main SAEs with the authors' exact settings, watched as they train.",
+    about="One SAE a site with the authors' settings, watched as it trains.",
     settings=LongRun(sizes=((1024, 8),), scored_every=1_000_000, stream_steps=2_000_000, sae=LONG_RUN),
     plan=plan_long_run,
     checks=[constant_rate],
