@@ -1885,6 +1885,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                                      'relcomp/replication/authors_saes.py'),
                                                   'relcomp.replication.authors_saes.exact_table': ( '4_replication/authors_saes.html#exact_table',
                                                                                                     'relcomp/replication/authors_saes.py'),
+                                                  'relcomp.replication.authors_saes.is_scored': ( '4_replication/authors_saes.html#is_scored',
+                                                                                                  'relcomp/replication/authors_saes.py'),
                                                   'relcomp.replication.authors_saes.label_heights': ( '4_replication/authors_saes.html#label_heights',
                                                                                                       'relcomp/replication/authors_saes.py'),
                                                   'relcomp.replication.authors_saes.plan_candidates': ( '4_replication/authors_saes.html#plan_candidates',

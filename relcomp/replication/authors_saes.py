@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['LONG_RUN', 'THEIR_DEVIATION', 'TINY_STUDY', 'sae_experiment', 'exact', 'READOUTS', 'SHARES', 'SCORE_HEADINGS',
            'SHORT_RECIPE', 'stand_ins', 'LEAST_WORTH', 'LONGER_RECIPE', 'SAEStudy', 'LongRun', 'stopping_steps',
-           'train_further', 'stages_by_stop', 'constant_rate', 'plan_long_run', 'sae_scores', 'published_scores',
-           'label_heights', 'score_curves', 'exact_figure', 'scores_by', 'exact_table', 'shortened', 'with_rate_times',
-           'Candidates', 'plan_candidates', 'candidate_distances', 'rank_candidates', 'candidate_curves', 'ranking',
-           'short_recipe_figure']
+           'train_further', 'stages_by_stop', 'constant_rate', 'is_scored', 'plan_long_run', 'sae_scores',
+           'published_scores', 'label_heights', 'score_curves', 'exact_figure', 'scores_by', 'exact_table', 'shortened',
+           'with_rate_times', 'Candidates', 'plan_candidates', 'candidate_distances', 'rank_candidates',
+           'candidate_curves', 'ranking', 'short_recipe_figure']
 
 # %% ../../nbs/4_replication/13_authors_saes.ipynb #693c2ea5
 from functools import partial
@@ -107,23 +107,20 @@ def constant_rate(s: LongRun) -> None:
     if s.sae.decay:
         raise ValueError("setting sae.decay must be 0 in the profile exact, whose runs can be taken further")
 
-# %% ../../nbs/4_replication/13_authors_saes.ipynb #26c76fa7
+# %% ../../nbs/4_replication/13_authors_saes.ipynb #bf3e78e5
+def is_scored(s: LongRun, step: int, last: int) -> bool:
+    return step >= s.scored_from and (step in milestones(last) or step % s.scored_every == 0)
+
+
 def plan_long_run(host: Host, s: LongRun) -> None:
     head = adopt_given(host, s)
     runs = [stages_by_stop(s, head, tags) for tags in s.tags(recipe="exact")]
-    scoring = []
+    scoring: list[Stage] = []
     for step in sorted(set[int]().union(*runs)):
         host.run([run[step].training for run in runs if step in run])
-        runs = [
-            run for run in runs if step not in run or host.done(run[step].training.name)
-        ]  # or it diverged
-        for run in runs:
-            if (
-                step in run
-                and step >= s.scored_from
-                and (step in milestones(max(run)) or not step % s.scored_every)
-            ):
-                scoring.append(run[step].scoring)
+        diverged = [run for run in runs if step in run and not host.done(run[step].training.name)]
+        runs = [run for run in runs if run not in diverged]
+        scoring += [run[step].scoring for run in runs if step in run and is_scored(s, step, max(run))]
     host.run(scoring)
 
 # %% ../../nbs/4_replication/13_authors_saes.ipynb #13e6be54
