@@ -9,8 +9,8 @@ __all__ = ['GIVEN', 'training_note', 'training_result', 'train_slice', 'train_tr
            'measure_patching', 'measure_ablations', 'address_tables', 'shortcuts_table', 'describe_model',
            'circuit_stages']
 
-# %% ../../nbs/pipeline/04_model_stages.ipynb #ec1bbbf3
-from collections.abc import Sequence
+# %% ../../nbs/pipeline/04_model_stages.ipynb #565298a1
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
@@ -156,12 +156,19 @@ def adopt_given(host: Host, s: Toy) -> int:
     host.run([vetting_stage(s, "checkpoint")])
     return adopt_first(host, ["checkpoint"])
 
-# %% ../../nbs/pipeline/04_model_stages.ipynb #dafcb707
-def train_seeds(host: Host, s: Toy, recipe: Recipe, at_least: int = 1) -> list[str]:
-    """Train the first seeds, and more until one qualifies. Returns the names of those that didn't diverge."""
+# %% ../../nbs/pipeline/04_model_stages.ipynb #c16a7571
+def train_seeds(
+    host: Host,
+    s: Toy,
+    recipe: Recipe,
+    at_least: int = 1,
+    wanted: int = 1,
+    passes: Callable[[pd.Series], bool] = qualifies,
+) -> list[str]:
+    """Train the first seeds, and more until `wanted` pass. Returns the names of those that didn't diverge."""
     names = train_and_vet(host, s, recipe, s.seeds[:at_least])
     for seed in s.seeds[at_least:]:
-        if any(qualifies(vetted_row(host, name)) for name in names):
+        if sum(passes(vetted_row(host, name)) for name in names) >= wanted:
             break
         names += train_and_vet(host, s, recipe, [seed])
     return names

@@ -8,7 +8,7 @@ __all__ = ['PROBE_ROWS', 'PENALISED_PROBES', 'THEIRS', 'authors', 'no_shortcut',
            'portraits', 'portraits_table', 'Authors', 'plan_authors', 'Transformers', 'train_until_solved', 'reading',
            'tag_tables', 'plan_transformers']
 
-# %% ../../nbs/4_replication/14_authors_model.ipynb #398e4491
+# %% ../../nbs/4_replication/14_authors_model.ipynb #6b026231
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -30,14 +30,7 @@ from ..model.training import ORIGINAL, KeepBest
 from ..pipeline import model_stages
 from ..pipeline.data import tagged
 from ..pipeline.ledger import NO_SHORTCUT
-from relcomp.pipeline.model_stages import (
-    GIVEN,
-    adopt_first,
-    adopt_given,
-    fit_and_test,
-    train_and_vet,
-    vetted_row,
-)
+from ..pipeline.model_stages import GIVEN, adopt_first, adopt_given, fit_and_test, vetted_row
 from relcomp.pipeline.replication import (
     SAEStages,
     paper,
@@ -189,7 +182,7 @@ class Authors(Original, frozen=True):
     no_shortcut: KeepBest = ORIGINAL.model_copy(update={"steps": 5_000})
     sae: SAERecipe = SHORT_RECIPE
 
-# %% ../../nbs/4_replication/14_authors_model.ipynb #909a0a00
+# %% ../../nbs/4_replication/14_authors_model.ipynb #0b19c727
 def plan_authors(host: Host, s: Authors) -> None:
     head: int | None
     if host.done(GIVEN):
@@ -197,7 +190,7 @@ def plan_authors(host: Host, s: Authors) -> None:
     else:
         names = model_stages.train_seeds(host, s, s.training, s.at_least)
         head = adopt_first(host, names) if names else None
-        names += train_and_vet(host, s, s.no_shortcut, s.seeds[:1], NO_SHORTCUT)
+        names += model_stages.train_and_vet(host, s, s.no_shortcut, s.seeds[:1], NO_SHORTCUT)
     host.run([measuring_stage(s, name, int(vetted_row(host, name).address_head)) for name in names])
     if head is not None:
         study_model(host, s, head)
@@ -229,16 +222,13 @@ class Transformers(SAEStudy, frozen=True):
     training: KeepBest = ORIGINAL
     sae: SAERecipe = LONGER_RECIPE
 
-# %% ../../nbs/4_replication/14_authors_model.ipynb #61e1e85d
+# %% ../../nbs/4_replication/14_authors_model.ipynb #d50272cd
 def train_until_solved(host: Host, s: Transformers) -> list[str]:
     """The names of the vetted models. A given one comes first."""
     names = ["checkpoint"] if host.done(GIVEN) else []
     host.run([model_stages.vetting_stage(s, name) for name in names])
-    names += train_and_vet(host, s, s.training, s.seeds[: s.at_least])
-    for seed in s.seeds[s.at_least :]:
-        if sum(vetted_row(host, name).solves for name in names) < s.solvers:
-            names += train_and_vet(host, s, s.training, [seed])
-    return names
+    wanted = s.solvers - sum(vetted_row(host, name).solves for name in names)
+    return names + model_stages.train_seeds(host, s, s.training, s.at_least, wanted, lambda row: row.solves)
 
 # %% ../../nbs/4_replication/14_authors_model.ipynb #2cf156a2
 def reading(stage: Stage, name: str) -> Stage:
