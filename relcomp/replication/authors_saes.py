@@ -163,19 +163,19 @@ def label_heights(heights: pd.Series, gap: float = 0.09) -> pd.Series:
     steps = gap * np.arange(len(ordered))
     return (ordered + steps).cummin() - steps
 
-# %% ../../nbs/4_replication/13_authors_saes.ipynb #2516a15c
+# %% ../../nbs/4_replication/13_authors_saes.ipynb #6c5b6348
 def score_curves(t: Tables, ours: pd.DataFrame, names: dict[str, str], axis: str, colour: Any) -> Any:
     """Some scores at one site against the step, with a diamond for each of the original's values."""
     curves = ours.melt(["step", "seed"], list(names), "variable").replace({"variable": names})
     theirs = published_scores(t, "exact", ours.iloc[0])[list(names)]
     ends = pd.DataFrame({"step": PAPER_STEPS, "variable": names.values(), "value": theirs.to_numpy()})
     last = curves[curves.step == curves.step.max()].groupby("variable").value.mean()
-    labelled = label_heights(last).reset_index().assign(step=PAPER_STEPS)
+    labelled = label_heights(last).clip(lower=0.06).reset_index().assign(step=PAPER_STEPS)
     x = charts.steps_axis(domain=[int(ours.step.min()), 12 * PAPER_STEPS])
     axes = x, alt.Y(**charts.share("value", axis)), colour
     lines = draw(curves).mark_line().encode(*axes, detail="seed:N")
     diamonds = draw(ends).mark_point(shape="diamond", size=70, opacity=1).encode(*axes)
-    labels = draw(labelled).mark_text(align="left", dx=9, dy=-5, fontSize=10).encode(*axes, text="variable:N")
+    labels = draw(labelled).mark_text(align="left", dx=9, dy=2, fontSize=10).encode(*axes, text="variable:N")
     return (lines + diamonds + labels).properties(width=250, height=150)
 
 # %% ../../nbs/4_replication/13_authors_saes.ipynb #e9eba52e
