@@ -6,13 +6,12 @@
 __all__ = ['app', 'PROFILE_HELP', 'Checkpoint', 'Scheduler', 'version_option', 'reproduce_command', 'config_command',
            'claims_command', 'verify_command', 'figures_command', 'bench_command', 'main']
 
-# %% ../../nbs/commands/11_cli.ipynb #12c74432
+# %% ../../nbs/commands/11_cli.ipynb #c3720633
 import json
 import signal
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,7 +47,7 @@ Checkpoint = Annotated[
 ]
 Scheduler = Annotated[str | None, Option(help="Run the stages on this Dask scheduler.", metavar="ADDRESS")]
 
-# %% ../../nbs/commands/11_cli.ipynb #173f1f63
+# %% ../../nbs/commands/11_cli.ipynb #4b5fc018
 @app.command("reproduce")
 def reproduce_command(
     out: Annotated[Path, Option(help="The run folder to write, or to resume.", metavar="DIR")],
@@ -65,10 +64,20 @@ def reproduce_command(
     save_every: Annotated[float, Option(help="Seconds of training between saves.")] = 20,
 ) -> None:
     """Train and measure from nothing. Run again, it resumes."""
-    call = partial(relcomp.reproduce, config=config, seed=seed, checkpoint=checkpoint, hf_model=hf_model)
-    call = partial(call, device=device, jobs=cores(jobs), scheduler=scheduler, save_every=save_every)
     with progress() as tell:
-        run = call(out, profile, progress=tell)
+        run = relcomp.reproduce(
+            out,
+            profile,
+            config=config,
+            seed=seed,
+            checkpoint=checkpoint,
+            hf_model=hf_model,
+            device=device,
+            jobs=cores(jobs),
+            scheduler=scheduler,
+            save_every=save_every,
+            progress=tell,
+        )
     ledger = relcomp.claims(run)
     if "accuracy" in run.tables:
         print_ledger(ledger)
