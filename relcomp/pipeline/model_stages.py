@@ -166,11 +166,10 @@ def train_seeds(
     passes: Callable[[pd.Series], bool] = qualifies,
 ) -> list[str]:
     """Train the first seeds, and more until `wanted` pass. Returns the names of those that didn't diverge."""
-    names = train_and_vet(host, s, recipe, s.seeds[:at_least])
-    for seed in s.seeds[at_least:]:
-        if sum(passes(vetted_row(host, name)) for name in names) >= wanted:
-            break
-        names += train_and_vet(host, s, recipe, [seed])
+    names, left, count = list[str](), s.seeds, at_least
+    while left and count > 0:
+        names += train_and_vet(host, s, recipe, left[:count])
+        left, count = left[count:], wanted - sum(passes(vetted_row(host, name)) for name in names)
     return names
 
 # %% ../../nbs/pipeline/04_model_stages.ipynb #c96b5a35
