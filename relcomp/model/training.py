@@ -103,6 +103,12 @@ class KeepBest(Recipe, frozen=True):
         description="Training stops after so many checks without a gain.",
     )
     patience: int = Field(250_000, ge=1, description="Training stops at this step if it is on a plateau.")
+    trapped_below: float = Field(
+        0,
+        ge=0,
+        exclude_if=lambda share: share == 0,
+        description="On a plateau, it also stops at a check where no head gives the entity this much attention.",
+    )
 
     @property
     def watch_every(self) -> int:
@@ -268,7 +274,9 @@ class TransformerTrainer:
         recipe, checks = self.recipe, self.keeper.checks
         if self.step == recipe.steps or not isinstance(recipe, KeepBest):
             return self.step == recipe.steps
-        stuck = self.step == recipe.patience and self.plateau() is not None
+        attention = (point[f"0.{head}:SEP:E1"] for point in self.history[-1:] for head in range(2))
+        trapped = self.step in checks and max(attention, default=1) < recipe.trapped_below
+        stuck = (trapped or self.step == recipe.patience) and self.plateau() is not None
         idle = bool(checks) and self.step >= self.keeper.step + recipe.idle_checks * recipe.check_every
         return stuck or idle or 1 in checks.values()  # after a perfect check, no later one could be kept
 

@@ -216,7 +216,7 @@ class Transformers(SAEStudy, frozen=True):
     """Several transformers by one recipe."""
 
     seeds: tuple[Seed, ...] = Field((0, 1, 2), description="Transformer seeds, tried in turn.")
-    at_least: int = Field(3, ge=1, description="So many are trained at once, and further ones as needed.")
+    at_least: int = Field(3, ge=1, description="So many are trained in any case, and go on even if trapped.")
     solvers: int = Field(5, ge=1, description="So many models that solve the task are studied.")
     their_size: bool = Field(True, description=SAEStudy.model_fields["their_size"].description)
     training: KeepBest = ORIGINAL
@@ -227,8 +227,11 @@ def train_until_solved(host: Host, s: Transformers) -> list[str]:
     """The names of the vetted models. A given one comes first."""
     names = ["checkpoint"] if host.done(GIVEN) else []
     host.run([model_stages.vetting_stage(s, name) for name in names])
+    patient = s.training.model_copy(update={"trapped_below": 0})
+    names += model_stages.train_and_vet(host, s, patient, s.seeds[: s.at_least])
     wanted = s.solvers - sum(vetted_row(host, name).solves for name in names)
-    return names + model_stages.train_seeds(host, s, s.training, s.at_least, wanted, lambda row: row.solves)
+    rest = s.model_copy(update={"seeds": s.seeds[s.at_least :]})
+    return names + model_stages.train_seeds(host, rest, s.training, wanted, wanted, lambda row: row.solves)
 
 # %% ../../nbs/4_replication/14_authors_model.ipynb #2cf156a2
 def reading(stage: Stage, name: str) -> Stage:
@@ -261,11 +264,11 @@ no_shortcut = Experiment(
     plan=plan_transformers,
     tiny={key: authors.tiny[key] for key in authors.tiny.keys() & Transformers.model_fields} | TINY_STUDY,
 )
-WITH_SHORTCUTS = ORIGINAL.model_copy(update={"all_queries": True, "early": 0.004})  # 1,000 steps, as above
+WITH_SHORTCUTS = ORIGINAL.model_copy(update={"all_queries": True, "early": 0.004, "trapped_below": 0.001})
 transformers = replace(
     no_shortcut,
     name="transformers",
     about="The model of `authors` and further seeds, until five solve the task, each with one SAE a site.",
-    settings=Transformers(seeds=tuple(range(1, 21)), at_least=4, training=WITH_SHORTCUTS),
+    settings=Transformers(seeds=tuple(range(1, 61)), at_least=2, training=WITH_SHORTCUTS),
     default_model="authors",
 )
