@@ -1501,6 +1501,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                                'relcomp/model/training.py'),
                                         'relcomp.model.training.TransformerTrainer.save': ( '1_model/training.html#transformertrainer.save',
                                                                                             'relcomp/model/training.py'),
+                                        'relcomp.model.training.entity_attention': ( '1_model/training.html#entity_attention',
+                                                                                     'relcomp/model/training.py'),
                                         'relcomp.model.training.optimizers': ( '1_model/training.html#optimizers',
                                                                                'relcomp/model/training.py'),
                                         'relcomp.model.training.orthogonalise': ( '1_model/training.html#orthogonalise',
