@@ -26,11 +26,8 @@ PathLike = str | os.PathLike[str]
 # %% ../../nbs/commands/01_results.ipynb #ecaad242
 def open_run(run: Run | PathLike | None = None) -> Run:
     """Open a run folder. The default is the folder in the environment variable `RELCOMP_RUN`, or else the reference run."""
-    return (
-        run
-        if isinstance(run, Run)
-        else Run(run or os.environ.get("RELCOMP_RUN") or REFERENCE / DEFAULT_PROFILE)
-    )
+    run = run or os.environ.get("RELCOMP_RUN") or REFERENCE / DEFAULT_PROFILE
+    return run if isinstance(run, Run) else Run(run)
 
 # %% ../../nbs/commands/01_results.ipynb #3cbb0e0d
 def is_replication(run: Run) -> bool:
@@ -90,9 +87,8 @@ class TableSource:
             return self.main
         if profile in shipped() and (not self.named or is_replication(reference(profile))):
             return reference(profile)
-        raise LookupError(
-            f"{self.main.path} has no table {table}" + (f" of the profile {profile}" if profile else "")
-        )
+        of_profile = f" of the profile {profile}" if profile else ""
+        raise LookupError(f"{self.main.path} has no table {table}{of_profile}")
 
     def __call__(self, name: str) -> pd.DataFrame:
         if name not in self.read:

@@ -46,13 +46,11 @@ def sae_stages(
     shared = {"counts": s.prompts, "head": head, "tags": tags}
     tables = ["saes", "best_f1", "identity", "readouts"]
     tables += [table for table, wanted in {"recovery": panels, "firing": grid}.items() if wanted]
-    training = shared | {"recipe": recipe, "file": file}
+    training, inputs = shared | {"recipe": recipe, "file": file}, {"model": MODEL}
     scoring = shared | {"panels": panels, "grid": grid}
     return SAEStages(
-        Stage(
-            f"sae-{name}", train_and_watch, training, {"model": MODEL}, trains=True, tables=["sae_training"]
-        ),
-        Stage(f"score-{name}", score_sae, scoring, {"model": MODEL, "sae": file}, tables=tables),
+        Stage(f"sae-{name}", train_and_watch, training, inputs, trains=True, tables=["sae_training"]),
+        Stage(f"score-{name}", score_sae, scoring, inputs | {"sae": file}, tables=tables),
     )
 
 # %% ../../nbs/pipeline/06_replication.ipynb #af0cfdfa

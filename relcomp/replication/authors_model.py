@@ -41,7 +41,7 @@ from relcomp.pipeline.replication import (
 )
 from ..pipeline.settings import Counts, Experiment, Original, Seed, Size, Sweep, Toy
 from .authors_saes import LONGER_RECIPE, SHORT_RECIPE, TINY_STUDY, SAEStudy
-from ..report.charts import Exhibit, Tables, shows, table_exhibit
+from ..report.charts import Exhibit, Tables, shows
 from ..runs.stages import Host, Job, Result, Stage
 from ..sae_engine.trainer import SAERecipe
 
@@ -49,19 +49,11 @@ from ..sae_engine.trainer import SAERecipe
 @shows("table-models")
 def models_table(t: Tables) -> Exhibit:
     data = t("models")
-    rows = [
-        {
-            "model": row.model,
-            "accuracy": f"{row.accuracy:.3%}",
-            "loss": f"{row.loss:.1e}",
-            "split": "yes" if row.split else "no",
-            "address head": row.address_head,
-            "carried": row.carried,
-        }
-        for row in data.itertuples()
-    ]
+    table = data[["model", "accuracy", "loss", "split", "address_head", "carried"]]
+    table = table.assign(accuracy=data.accuracy.map("{:.3%}".format), loss=data.loss.map("{:.1e}".format))
+    table["split"] = data.split.map({True: "yes", False: "no"})
     caption = f"Every transformer that this run tried, on validation prompts. The last column lists what a probe reads at {READABLE:.0%} or more from the address head and, after the bar, from the other head."
-    return table_exhibit(rows, data, caption)
+    return Exhibit(data, caption, table=table.rename(columns={"address_head": "address head"}))
 
 # %% ../../nbs/4_replication/14_authors_model.ipynb #9e458b9f
 def mean_cosine(x: Vectors) -> float:

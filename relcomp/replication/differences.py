@@ -91,9 +91,7 @@ def verdicts_by_step(t: Tables) -> Iterator[pd.DataFrame]:
     tables = {name: t(f"exact/{name}") for name in SCORE_TABLES}
     scored = tables["saes"]
     for step in scored.step[scored.step.isin(milestones(scored.step.max()))].unique():
-        latest = (
-            scored[scored.step <= step].groupby("site", as_index=False).step.max()
-        )  # a site may end early
+        latest = scored[scored.step <= step].groupby("site", as_index=False).step.max()  # one may end early
         scores = {name: table.merge(latest) for name, table in tables.items()}
         label = f"{step // 1000}k" if step < 10**6 else f"{step / 10**6:g}M"
         yield partial_verdicts(scores, t("authors/probes")).assign(step=step, column=label)
@@ -197,12 +195,10 @@ def plan_gaps(host: Host, s: Gaps) -> None:
     head = adopt_given(host, s)
     trials = [tags for name in CHANGES for tags in s.tags(("address_head",), change=name)]
     trials += [tags for name in ("nothing", "no-auxiliary") for tags in s.tags(("resid_post",), change=name)]
-    shared, stages = {"counts": s.prompts, "head": head, "recipe": s.sae}, []
+    shared, inputs, stages = {"counts": s.prompts, "head": head, "recipe": s.sae}, {"model": MODEL}, []
     for tags in trials:
         name, settings = f"gap-{sae_name(tags)}", shared | {"change": CHANGES[tags["change"]], "tags": tags}
-        stages.append(
-            Stage(name, train_with_change, settings, {"model": MODEL}, trains=True, tables=["gaps"])
-        )
+        stages.append(Stage(name, train_with_change, settings, inputs, trains=True, tables=["gaps"]))
     longer = s.sae.model_copy(update={"steps": s.longer * s.sae.steps})
     sparsest = sweep_tags(Sweep(sites=("resid_post",), sizes=(s.sparsest,), seeds=s.seeds), recipe="longer")
     train_and_score(host, [sae_stages(s, head, longer, tags) for tags in sparsest], stages)

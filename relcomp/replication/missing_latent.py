@@ -57,10 +57,8 @@ def equal_f1(f1: float) -> Any:
     """A dashed curve through the precisions and recalls that have this F1."""
     recall = pd.Series(range(2, 41)) / 40
     curve = pd.DataFrame({"recall": recall, "precision": f1 * recall / (2 * recall - f1)})
-    line = draw(curve.query("0 < precision <= 1")).mark_line(
-        strokeDash=[4, 3], color=charts.SLATE, strokeWidth=1
-    )
-    return line.encode(*SCATTER_AXES)
+    line = draw(curve.query("0 < precision <= 1")).encode(*SCATTER_AXES)
+    return line.mark_line(strokeDash=[4, 3], color=charts.SLATE, strokeWidth=1)
 
 # %% ../../nbs/4_replication/12_missing_latent.ipynb #b1f65294
 def labels_panel(labels: pd.DataFrame, variable: str) -> Any:
@@ -206,10 +204,8 @@ def training_curves(data: pd.DataFrame, column: str, dashed_by: str) -> Any:
         y = alt.Y(f"{column}:Q", title=CURVE_TITLES[column], scale=alt.Scale(type="log"))
     colour = alt.Color("site:N", title=None).legend(columns=1)
     dashes = alt.StrokeDash(f"{dashed_by}:N", title=None).legend(columns=1)
-    lines = (
-        draw(data).mark_line(strokeWidth=1.4).encode(charts.steps_axis(), y, colour, dashes, detail="seed:N")
-    )
-    return lines.properties(width=150, height=130)
+    lines = draw(data).mark_line(strokeWidth=1.4).properties(width=150, height=130)
+    return lines.encode(charts.steps_axis(), y, colour, dashes, detail="seed:N")
 
 # %% ../../nbs/4_replication/12_missing_latent.ipynb #0341a569
 @shows("sae-training")
@@ -274,11 +270,8 @@ def sweep_figure(t: Tables) -> Exhibit:
 # %% ../../nbs/4_replication/12_missing_latent.ipynb #5896b16a
 @shows("table-f1", original="Table 3")
 def f1_table(t: Tables) -> Exhibit:
-    data = (
-        t("best_f1")
-        .pivot(index=[*charts.CONFIGURATION, "seed"], columns="variable", values="f1")
-        .reset_index()
-    )
+    each_sae = [*charts.CONFIGURATION, "seed"]
+    data = t("best_f1").pivot(index=each_sae, columns="variable", values="f1").reset_index()
     columns = [Column(word, name, measure=f"best_f1.{name}") for name, word in VARIABLES.items()]
     return charts.by_sae(t, data, columns, f"Mean best-latent F1 for each variable. {PUBLISHED_NOTE}")
 

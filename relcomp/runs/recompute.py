@@ -55,9 +55,8 @@ def recorded_version(run: Run, stage: Stage) -> int | None:
     hashes, key = run.files, run.record.stages[stage.name].key
     if not hashes.keys() >= set(stage.inputs.values()):
         return None
-    return next(
-        (v for v in range(stage.version, 0, -1) if replace(stage, version=v).key(hashes) == key), None
-    )
+    versions = range(stage.version, 0, -1)
+    return next((v for v in versions if replace(stage, version=v).key(hashes) == key), None)
 
 # %% ../../nbs/runs/07_recompute.ipynb #325a3639
 def first_names(names: Sequence[str], most: int = 3) -> str:
