@@ -87,7 +87,7 @@ def census_table(t: Tables) -> Exhibit:
     caption = (
         "Every model of the census: its accuracy on validation prompts and on long lists; what the address head carries and, after the bar, the other head; "
         "the claims about the circuit that fail; and a briefly trained SAE's joint F1 at the head and in the stream. "
-        f"Here a probe counts at {READABLE:.0%}, and the claim “split” needs 99%. Patching is read only for a model that solves the task."
+        f"Here a probe counts at {READABLE:.0%}, and the claim “split” needs 99%. Patching is read only for a model that solves the task. The census keeps no intervals, so any of these failures may be a close call."
     )
     return table_exhibit(rows, data, caption)
 
