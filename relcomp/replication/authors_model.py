@@ -40,7 +40,7 @@ from relcomp.pipeline.replication import (
     train_and_score,
 )
 from ..pipeline.settings import Counts, Experiment, Original, Seed, Size, Sweep, Toy
-from .authors_saes import LONGER_RECIPE, SHORT_RECIPE, TINY_STUDY, SAEStudy
+from .authors_saes import MEDIUM_RECIPE, SHORT_RECIPE, TINY_STUDY, SAEStudy
 from ..report.charts import Exhibit, Tables, shows
 from ..runs.stages import Host, Job, Result, Stage
 from ..sae_engine.trainer import SAERecipe
@@ -214,7 +214,7 @@ class Transformers(SAEStudy, frozen=True):
     their_size: bool = Field(True, description=SAEStudy.model_fields["their_size"].description)
     training: KeepBest = ORIGINAL
     further: KeepBest = ORIGINAL
-    sae: SAERecipe = LONGER_RECIPE
+    sae: SAERecipe = MEDIUM_RECIPE
 
 # %% ../../nbs/4_replication/14_authors_model.ipynb #d50272cd
 def train_until_solved(host: Host, s: Transformers) -> list[str]:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LONG_RUN', 'THEIR_DEVIATION', 'TINY_STUDY', 'sae_experiment', 'exact', 'READOUTS', 'SHARES', 'SCORE_HEADINGS',
-           'SHORT_RECIPE', 'stand_ins', 'LEAST_WORTH', 'LONGER_RECIPE', 'SAEStudy', 'LongRun', 'stopping_steps',
+           'SHORT_RECIPE', 'stand_ins', 'LEAST_WORTH', 'MEDIUM_RECIPE', 'SAEStudy', 'LongRun', 'stopping_steps',
            'train_further', 'stages_by_stop', 'constant_rate', 'is_scored', 'plan_long_run', 'sae_scores',
            'published_scores', 'label_heights', 'score_curves', 'exact_figure', 'scores_by', 'exact_table', 'shortened',
            'with_rate_times', 'Candidates', 'plan_candidates', 'candidate_distances', 'rank_candidates',
@@ -303,14 +303,14 @@ def ranking(t: Tables) -> pd.DataFrame:
     return rank_candidates(candidate_distances(candidate_curves(t), t("exact/sae_training")))
 
 # %% ../../nbs/4_replication/13_authors_saes.ipynb #25262e89
-LONGER_RECIPE = with_rate_times(shortened(LONG_RUN, 100_000), 5)
+MEDIUM_RECIPE = with_rate_times(shortened(LONG_RUN, 100_000), 5)
 
 # %% ../../nbs/4_replication/13_authors_saes.ipynb #10ea96b8
 @shows("stand-in")
 def short_recipe_figure(t: Tables) -> Exhibit:
     tried, worth = main_sae(candidate_curves(t)), ranking(t).worth
     curves = [main_sae(t("exact/sae_training")).assign(recipe="long run")]
-    for name, label in {worth.index[0]: "longer recipe", "short": "short recipe"}.items():
+    for name, label in {worth.index[0]: "medium recipe", "short": "short recipe"}.items():
         own = tried[tried.recipe == name]
         curves.append(own.assign(recipe=label, step=own.step * worth[name] // own.step.max()))
     data = pd.concat(curves).replace({"site": SITES})
