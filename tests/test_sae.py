@@ -18,10 +18,11 @@ from scipy import sparse
 
 import relcomp
 from relcomp.commands.convert import as_jumprelu
+from relcomp.runs.torch_state import without_denormals
 from relcomp.sae_engine.int8_screen import VNNI
 from relcomp.sae_engine.simd import kernel
 from relcomp.sae_engine.step import codes_of
-from relcomp.sae_engine.trainer import SAERecipe, SAETrainer, without_denormals
+from relcomp.sae_engine.trainer import SAERecipe, SAETrainer
 
 X = np.random.default_rng(0).integers(-9, 10, size=(40, 6)).astype(np.float32)
 

@@ -28,9 +28,9 @@ from ..pipeline.data import prompts, site_name
 from ..pipeline.replication import ORIGINAL_SAE
 from ..pipeline.settings import SAE_SITES
 from ..runs.folder import reference
-from ..runs.torch_state import native_bf16, one_thread, plain_torch
+from ..runs.torch_state import native_bf16, one_thread, plain_torch, without_denormals
 from ..sae_engine.kernels import IDLE_LIMIT
-from ..sae_engine.trainer import SAERecipe, SAETrainer, without_denormals
+from ..sae_engine.trainer import SAERecipe, SAETrainer
 
 # %% ../../nbs/commands/07_speed.ipynb #77bf2ad4
 TimedStep = Callable[[], object]

@@ -35,7 +35,7 @@ from relcomp.model.activations import (
 from .task import Ints, Task, sample, shortcut_accuracies, stream
 from .transformer import Shape, Transformer
 from ..report.charts import Exhibit, Tables, chart_exhibit, draw, guide, share, shows
-from ..runs.torch_state import native_bf16
+from ..runs.torch_state import native_bf16, without_denormals
 
 # %% ../../nbs/1_model/04_training.ipynb #cc056530
 def plateau(accuracies: list[float], levels: dict[str, float]) -> str | None:
@@ -250,6 +250,7 @@ class TransformerTrainer:
         if saved is not None:
             self._load(safetensors.torch.load(saved))
 
+    @without_denormals()
     def advance(self, steps: int) -> None:
         """Take up to `steps` more steps. Raises `FloatingPointError` if training has diverged."""
         for _ in range(steps):
