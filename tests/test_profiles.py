@@ -47,10 +47,12 @@ def test_an_experiment_runs_verifies_and_draws(experiment, tmp_path, request):
 def test_seeds_are_trained_until_enough_solve_and_each_solver_is_judged(smoke, tmp_path, monkeypatch, main):
     monkeypatch.setattr("relcomp.pipeline.model_stages.PERFECT", 0)  # so that every tiny model is a solver
     config = experiment_named("transformers").tiny | {"seeds": [1, 2, 3], "solvers": 3}
+    config["further"] = config["training"] | {"steps": 10}
     run = relcomp.reproduce(
         tmp_path / "run", "transformers", config=config, checkpoint=smoke / "model.safetensors"
     )
     assert list(run.table("models").model) == ["checkpoint", "seed1", "seed2"]
+    assert run.table("training").groupby("model").step.max().to_dict() == {"seed1": 20, "seed2": 10}
     assert run.table("saes").model.value_counts().to_dict() == {"checkpoint": 2, "seed1": 2, "seed2": 2}
     tested = run.table("accuracy").query("prompts == 'validation'")
     assert tested.loss.tolist() == pytest.approx(run.table("models").loss)  # each stage read its own model
@@ -58,7 +60,7 @@ def test_seeds_are_trained_until_enough_solve_and_each_solver_is_judged(smoke, t
     assert {claim["transformers"] for claim in relcomp.claims(run)["claims"]} == {None}  # another task
     monkeypatch.setattr("relcomp.pipeline.ledger.differences", lambda run: [])
     printed = " ".join(main("claims", "--run", run.path)[1].split())
-    assert "solves 0 of 3" in printed and "more-k" not in printed
+    assert "solves 0 of 3" in printed and "more-k –" in printed and "not run needs" not in printed
 
 
 def test_a_run_that_says_nothing_of_addresses_warns_on_every_figure(smoke):
@@ -161,4 +163,5 @@ def test_a_shipped_run_is_whole_and_built_on_its_reference_model(profile):
     run = relcomp.reference(profile)
     assert run.record.finished and not run.record.failed and not run.edited()
     if source := experiment_named(profile).default_model:
-        assert run.files["model.safetensors"] == relcomp.reference(source).files["model.safetensors"]
+        given = run.files["model.safetensors" if "chosen" in run.tables else "models/checkpoint.safetensors"]
+        assert given == relcomp.reference(source).files["model.safetensors"]
