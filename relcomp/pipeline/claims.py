@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Values', 'COMPARISONS', 'Condition', 'PERFECT', 'SPLIT_CONDITIONS', 'CIRCUIT', 'SIZES', 'HEAD_SAES', 'STREAM_SAES',
-           'HEAD_SAES_K8', 'STREAM_SAES_K8', 'SAE_CLAIMS', 'CLAIMS', 'Check', 'Claim', 'verdict_in_words', 'all_of',
-           'patching_checks', 'f1_against']
+           'HEAD_SAES_K8', 'STREAM_SAES_K8', 'SAE_CLAIMS', 'CLAIMS', 'Check', 'Claim', 'verdict_in_words',
+           'count_in_words', 'all_of', 'patching_checks', 'f1_against']
 
 # %% ../../nbs/pipeline/01_claims.ipynb #b3bd0733
 import math
@@ -59,6 +59,11 @@ class Claim:
 def verdict_in_words(claim: Mapping[str, Any]) -> str:
     """A claim's verdict as it is shown, with the mark of a close call."""
     return f"{claim['verdict']} (close call)" if claim["close_call"] else str(claim["verdict"])
+
+
+def count_in_words(claim: Mapping[str, Any]) -> str:
+    counted = (claim["transformers"] or 0) > 0
+    return f"{claim['holds_on']:.0f} of {claim['transformers']:.0f}" if counted else "–"
 
 # %% ../../nbs/pipeline/01_claims.ipynb #ccc0bc73
 def all_of(prefix: str, names: list[str], relation: str, bar: float) -> Condition:

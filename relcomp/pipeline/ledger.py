@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['SHORTCUT_LIMIT', 'PAPER', 'PAPER_PROMPTS', 'PAPER_SEEDS', 'PAPER_STEPS', 'MEASURED', 'SAE_ID', 'HEAD_ROWS',
-           'PAIR_AT_8', 'SOURCES', 'COUNTS', 'FLOAT_ERROR', 'NO_SHORTCUT', 'unsolved', 'needs_no_pair', 'warnings',
-           'published', 'Source', 'sampling_reach', 'values_from', 'measured', 'judge', 'differences', 'judged_in_part',
-           'verdicts_by_model', 'transformer_counts', 'claim_row', 'ledger', 'model_notes', 'ledger_notes', 'records',
-           'as_json']
+           'PAIR_AT_8', 'SOURCES', 'COUNTS', 'shipped_verdicts', 'FLOAT_ERROR', 'NO_SHORTCUT', 'unsolved',
+           'needs_no_pair', 'warnings', 'published', 'Source', 'sampling_reach', 'values_from', 'measured', 'judge',
+           'differences', 'judged_in_part', 'verdicts_by_model', 'transformer_counts', 'claim_row', 'ledger',
+           'model_notes', 'ledger_notes', 'records', 'as_json']
 
 # %% ../../nbs/pipeline/08_ledger.ipynb #ba2551dc
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from ..model.task import Task, sample, shortcut_accuracies, stream
 from . import intervals
 from .claims import CLAIMS, PERFECT, SAE_CLAIMS, Claim
 from .intervals import Z95, Reach, close_call, combine, deciding, over_labels, over_seeds
-from ..runs.folder import Run, from_csv
+from ..runs.folder import Run, from_csv, reference
 
 # %% ../../nbs/pipeline/08_ledger.ipynb #05cb6847
 def unsolved(models: pd.DataFrame) -> list[str]:
@@ -39,9 +40,7 @@ SHORTCUT_LIMIT = 0.9
 
 def needs_no_pair(task: Task, n: int) -> list[str]:
     """A warning if one variable answers nearly all of the `n` test prompts."""
-    scores = pd.Series(shortcut_accuracies(sample(task, n, stream("test"))))[
-        ["entity alone", "relation alone"]
-    ]
+    scores = pd.Series(shortcut_accuracies(sample(task, n, stream("test")))).filter(like="alone")
     if scores.max() <= SHORTCUT_LIMIT:
         return []
     return [
@@ -205,13 +204,17 @@ def verdicts_by_model(run: Run) -> pd.DataFrame:
 
 # %% ../../nbs/pipeline/08_ledger.ipynb #b4a936c9
 COUNTS = ["holds_on", "transformers"]
+shipped_verdicts = cache(lambda: verdicts_by_model(reference("transformers")))
 
 
 def transformer_counts(run: Run) -> pd.DataFrame:
-    """By claim: on how many of a run's transformers it holds, and on how many it was judged."""
-    if "solvers" not in run.settings or "accuracy" not in run.tables or differences(run):
+    """By claim: on how many transformers it holds, and on how many it was judged."""
+    own = "solvers" in run.settings
+    studied = own or run.files.get("model.safetensors") in reference("transformers").files.values()
+    if not studied or "accuracy" not in run.tables or differences(run):
         return pd.DataFrame(columns=COUNTS, dtype=float)
-    holds = verdicts_by_model(run).query("checks > 0").set_index("claim").verdict == "holds"
+    judged = verdicts_by_model(run) if own else shipped_verdicts()
+    holds = judged.query("checks > 0").set_index("claim").verdict == "holds"
     return holds.groupby("claim").agg(["sum", "size"]).set_axis(COUNTS, axis=1)
 
 # %% ../../nbs/pipeline/08_ledger.ipynb #8a4e1e48
@@ -252,7 +255,7 @@ def model_notes(models: pd.DataFrame, chosen: str) -> list[str]:
     ]
     solved, split = models.solves.sum(), (models.solves & models.split).sum()
     said.append(
-        f"The model is {chosen}. Of {len(models)} tried, {solved} solved the task and {split} also had the paper's split."
+        f"The model is {chosen}. Of {len(models)} tried in this run, {solved} solved the task and {split} also had the paper's split."
     )
     if not models.split[chosen]:
         said.append(

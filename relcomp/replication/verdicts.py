@@ -12,7 +12,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from ..pipeline.claims import verdict_in_words
+from ..pipeline.claims import count_in_words, verdict_in_words
 from ..report import charts
 from ..report.charts import SITES, VARIABLES, Exhibit, Tables, draw, shows
 
@@ -56,6 +56,9 @@ def claims_table(t: Tables) -> Exhibit:
     table = data[["claim"]].assign(verdict=data.apply(verdict_in_words, axis=1))
     table["evidence"] = data.evidence.map(ids_in_words)
     caption = "The original's claims, judged by rules that were fixed beforehand. Brackets hold 95% intervals; in a close call, the interval reaches across the rule."
+    if data.transformers.any():
+        table.insert(2, "holds on", data.apply(count_in_words, axis=1))
+        caption += " “Holds on” counts transformers, each judged by the checks that its few SAEs allow."
     if "steps" in data:
         caption += f" SAE verdicts are for {data.steps.max():,.0f} training steps; the original's SAEs had {data.published_steps.max():,.0f}."
     return Exhibit(data, caption, table=table)
@@ -107,6 +110,5 @@ def values_table(t: Tables) -> Exhibit:
         }
         for row in data.itertuples()
     ]
-    return charts.table_exhibit(
-        rows, data, "Every number that the original prints, with its section or table, beside ours."
-    )
+    caption = "Every number that the original prints, with its section or table, beside ours."
+    return charts.table_exhibit(rows, data, caption)
