@@ -19,6 +19,8 @@ baselines = t("baselines/scorecards").query("site == 'resid_post'").groupby("met
 coded = side_by_side(t).query("kind == 'coded' and entities == 100")
 at_length = relcomp.show("dependence").data.query("step == 5_000_000 and checks > 0 and claim != 'query'")
 at_length = at_length.set_index("claim").verdict == "holds"
+holds_on = t("authors/claims").set_index("id").holds_on.dropna()
+five_heads = t("transformers/best_f1").query("variable == 'joint' and site == 'address_head'").f1
 
 
 def test_the_readmes_numbers():
@@ -31,7 +33,10 @@ def test_the_readmes_numbers():
     readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
     for words in (
         f"at {pair.probe:.0%}, and the best SAE latent detects it with an F1 of {pair.latent:.2f}",
-        f"{len(verdicts)} claims, {(verdicts == 'holds').sum()} hold and {(verdicts == 'fails').sum()} fail, {close_failures} of them",
+        f"{(verdicts == 'holds').sum()} of the original's {len(verdicts)} claims hold and {(verdicts == 'fails').sum()} fail, {close_failures} of them",
+        f"the solvers among {len(t('transformers/models'))} seeds",
+        f"Of the {len(holds_on)} claims that this can test, {(holds_on == 5).sum()} hold on all five, {holds_on.between(1, 4).sum()} on some and {(holds_on == 0).sum()} on none",
+        f"The F1 is {span(five_heads)} at the head",
         f"With the fast recipe, {(fast == 'holds').sum()} hold",
         f"find the pair (F1 {span(coded.joint)})",
         f"from the pair (F1 {span(coded.code)})",
@@ -53,6 +58,8 @@ def test_the_readmes_words():
     assert at_length[["magnitudes", "clean-minority"]].all()
     score = t("authors/values").set_index("id").loc["best_f1.joint.address_head.w2048.k8"]
     assert 1.75 < score.ours / score.published < 2.25
+    assert set(holds_on[["split", "causal", "no-single-latent"]]) == {5}
+    assert five_heads.min() > 1.5 * score.published
 
     assert t("authors/claims").set_index("id").close_call["no-single-latent"]
 
