@@ -113,7 +113,7 @@ class KeepBest(Recipe, frozen=True):
         0,
         ge=0,
         exclude_if=lambda least: least == 0,
-        description="After the short lists, it stops if it is under 90% right and attends less to the entity.",
+        description="After the short lists, a model under 90% right stops if its attention to the entity is below this.",
     )
 
     @property
