@@ -10,8 +10,6 @@ __all__ = ['Ledger', 'MAIN_VALUES', 'print_published', 'print_measured', 'print_
 import re
 from typing import Any
 
-import pandas as pd
-
 from .terminal import print_table
 from ..pipeline.claims import count_in_words, verdict_in_words
 
@@ -62,12 +60,12 @@ def print_warnings(ledger: Ledger) -> None:
 # %% ../../nbs/commands/09_ledger_text.ipynb #fad4a7dc
 def print_claims(claims: list[dict[str, Any]]) -> None:
     rows = [[c["id"], verdict_in_words(c), count_in_words(c), c["evidence"]] for c in claims]
-    table = pd.DataFrame(rows, columns=["claim", "verdict", "holds on", "evidence"])
+    shown = columns = ["claim", "verdict", "holds on", "evidence"]
     if not any(claim["transformers"] for claim in claims):
-        table = table.drop(columns="holds on")
-    elif (table.verdict == "not run").all():
-        table = table[["claim", "holds on"]]
-    print_table(list(table), table.to_numpy().tolist())
+        shown = ["claim", "verdict", "evidence"]
+    elif all(claim["verdict"] == "not run" for claim in claims):
+        shown = ["claim", "holds on"]
+    print_table(shown, [[row[columns.index(name)] for name in shown] for row in rows])
 
 # %% ../../nbs/commands/09_ledger_text.ipynb #ef998edf
 def print_ledger(ledger: Ledger, values: bool = False) -> None:
