@@ -66,7 +66,7 @@ def study_model(host: Host, s: Settings, head: int) -> None:
     for tags in sweep_tags(s.sweep):
         first_seed = tags["seed"] == s.sweep.seeds[0]
         main_size = (tags["width"], tags["k"]) == s.sweep.sizes[0]
-        saes.append(sae_stages(s, head, s.sae, tags, panels=first_seed, grid=first_seed and main_size))
+        saes.append(sae_stages(s, head, s.recipe(tags["site"]), tags, first_seed, first_seed and main_size))
     train_and_score(host, saes, circuit_stages(s, head))
 
 # %% ../../nbs/pipeline/06_replication.ipynb #3afe7f0b
