@@ -36,6 +36,7 @@ RETIRED_FIGURES = [
 ]
 NEW_DEFAULTS = (  # each has its step in the changelog
     "setting baselines.",
+    *(f"setting authors.sae.{name} " for name in ("steps", "lr", "warmup")),
     *(f"setting exact.{name} " for name in ("sizes", "sae.steps")),
     *(
         f"setting stand-ins.{name} "
@@ -69,6 +70,11 @@ def test_names_flags_settings_and_keys_are_only_added_to():
     assert sorted(released - now - now_optional) == ["call reference profile at 0 = 'paper'"]
     newly_required = [line for line in now - released if line.endswith(" required")]
     assert [line for line in newly_required if " ".join(line.split()[:2]) in released] == []
+
+
+def test_authors_short_has_the_settings_that_authors_had():
+    had = {line for line in lines("surface.txt") if line.startswith("setting authors.")}
+    assert len(had) > 50 and {line.replace("authors", "authors-short") for line in had} <= surface()
 
 
 def test_every_figure_keeps_its_name():

@@ -29,7 +29,7 @@ CHAPTERS: dict[str, list[str]] = {
     "pipeline/06_replication": ["smoke", "quick", "paper", "original"],
     "4_replication/12_missing_latent": [],
     "4_replication/13_authors_saes": ["exact", "stand-ins"],
-    "4_replication/14_authors_model": ["authors", "transformers", "no-shortcut"],
+    "4_replication/14_authors_model": ["authors", "authors-short", "transformers", "no-shortcut"],
     "4_replication/15_verdicts": [],
     "4_replication/16_differences": ["adamw-fast", "muon-slow", "gaps"],
     "5_extensions/17_attention_scores": ["conjunction"],
