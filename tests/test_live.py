@@ -151,8 +151,9 @@ def answers(page, name):
 
 
 def firing(page, fact, part=None):
-    """The latents that are shown for a fact, or under one of its words."""
-    boxes = page.locator("#playground .fact").nth(fact).locator(f".latents{f'.{part}' if part else ''} input")
+    """The latents that are shown for a fact, or those that are for one of its words."""
+    chosen = f".latents.{part} .latent:not(.stray)" if part else ".latents"
+    boxes = page.locator("#playground .fact").nth(fact).locator(f"{chosen} input")
     return {int(name.partition(".")[2]) for name in boxes.evaluate_all("all => all.map(box => box.name)")}
 
 
@@ -211,7 +212,7 @@ def test_the_latents_by_keyboard(live):
     logits = np.sort(torch_run(tokens, splice=True, off=[(0, strongest)])[0])
     measured = notes_of()["latents"][str(strongest)]["detects"][0]
 
-    box = page.get_by_role("checkbox", name=f"Fact 1: latent {strongest}, lives in, F1 {measured['f1']:.2f}")
+    box = page.get_by_role("checkbox", name=f"Fact 1: latent {strongest}, Alice, F1 {measured['f1']:.2f}")
     box.press("Space")
     answers(page, "Rome")
     expect(answer).to_contain_text(f"With 1 latent off, it leads by {logits[-1] - logits[-2]:.1f} logits")
@@ -229,7 +230,7 @@ def test_the_latents_by_keyboard(live):
         "Only the relation of fact 3 changed. Its latents for “Bob”"
     )
     page.get_by_text("What each latent detects").press("Enter")
-    expect(page.get_by_role("row", name=f"#{strongest} lives in {measured['f1']:.2f}")).to_be_visible()
+    expect(page.get_by_role("row", name=f"#{strongest} Alice {measured['f1']:.2f}")).to_be_visible()
     page.get_by_text("Where each head looks").press("Enter")
     expect(page.get_by_role("region", name="Layer 0, address head")).to_contain_text("studied in")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

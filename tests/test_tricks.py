@@ -126,7 +126,7 @@ def test_clusters_do_win_on_the_pair():
 def test_a_longer_decoder_would_win_if_it_werent_shortened(monkeypatch):
     to_beat = honest(HEAD)["headline"]
     monkeypatch.setattr("relcomp.scoring.interchange.without_excess", lambda codes, directions, x: directions)
-    assert scores(longer(HEAD), HEAD)["headline"] > to_beat + 0.1
+    assert scores(longer(HEAD), HEAD)["headline"] > to_beat + 2 * NOISE
 
 
 def test_what_the_guide_says_still_works():
