@@ -1941,8 +1941,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                                    'relcomp/replication/differences.py'),
                                                  'relcomp.replication.differences.plan_gaps': ( '4_replication/differences.html#plan_gaps',
                                                                                                 'relcomp/replication/differences.py'),
-                                                 'relcomp.replication.differences.sparsest_scores': ( '4_replication/differences.html#sparsest_scores',
-                                                                                                      'relcomp/replication/differences.py'),
                                                  'relcomp.replication.differences.standing': ( '4_replication/differences.html#standing',
                                                                                                'relcomp/replication/differences.py'),
                                                  'relcomp.replication.differences.train_with_change': ( '4_replication/differences.html#train_with_change',

@@ -6,7 +6,7 @@
 __all__ = ['CELLS', 'CROSSED_SIZES', 'adamw_fast', 'muon_slow', 'REJUDGED', 'SCORE_TABLES', 'CHANGES', 'FEW_ROWS',
            'gaps_experiment', 'plan_crossed', 'partial_verdicts', 'verdicts_by_recipe', 'verdicts_by_step',
            'verdict_grid', 'dependence_figure', 'standing', 'Change', 'with_change', 'train_with_change', 'Gaps',
-           'plan_gaps', 'gaps_table', 'sparsest_scores']
+           'plan_gaps', 'gaps_table']
 
 # %% ../../nbs/4_replication/16_differences.ipynb #a46afad1
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ from ..pipeline.settings import SAE_SITES, Counts, Size, Sweep
 from .authors_model import PROBE_ROWS, measuring_stage
 from .authors_saes import SHORT_RECIPE, SAEStudy, sae_experiment, sae_scores, scores_by
 from ..report import charts
-from ..report.charts import VARIABLES, Exhibit, Tables, shows
+from ..report.charts import Exhibit, Tables, shows
 from ..runs.stages import Host, Job, Paused, Result, Stage
 from ..sae.batchtopk import sparse_codes
 from ..sae.latent_scores import readouts
@@ -38,19 +38,17 @@ from ..sae_engine.trainer import SAERecipe
 # %% ../../nbs/4_replication/16_differences.ipynb #febb19a3
 CELLS = {  # (transformer, SAE recipe) → profile
     ("Muon", "fast"): "paper",
-    ("Muon", "theirs"): "muon-slow",
+    ("Muon", "short"): "muon-slow",
     ("AdamW", "fast"): "adamw-fast",
-    ("AdamW", "theirs"): "authors",
+    ("AdamW", "short"): "authors-short",
+    ("AdamW", "revised"): "authors",
 }
 
 # %% ../../nbs/4_replication/16_differences.ipynb #1fba3cd6
 def plan_crossed(host: Host, s: SAEStudy) -> None:
     head = adopt_given(host, s)
-    saes = [
-        sae_stages(s, head, s.recipe(tags["site"]), tags)
-        for tags in s.tags(SAE_SITES[::-1], recipe="crossed")
-    ]
-    train_and_score(host, saes, [])
+    crossed = s.tags(SAE_SITES[::-1], recipe="crossed")
+    train_and_score(host, [sae_stages(s, head, s.recipe(tags["site"]), tags) for tags in crossed], [])
     host.run([measuring_stage(s, "checkpoint", head)])
 
 # %% ../../nbs/4_replication/16_differences.ipynb #a289b29a
@@ -63,7 +61,7 @@ adamw_fast = sae_experiment(
 )
 muon_slow = sae_experiment(
     name="muon-slow",
-    about="The model of `paper`, with the SAE recipe of `authors`.",
+    about="The model of `paper`, with the SAE recipe of `authors-short`.",
     settings=SAEStudy(sizes=CROSSED_SIZES, sae=SHORT_RECIPE),
     plan=plan_crossed,
     default_model="paper",
@@ -120,8 +118,8 @@ def dependence_figure(t: Tables) -> Exhibit:
     return charts.chart_exhibit(
         charts.panels(grids, 1, 500),
         pd.concat([cells, steps]),
-        "Two grids of verdicts, with a row for each claim: one across the four pairs of recipes, and one across training steps.",
-        "Where each claim holds. A cell gives the checks that pass, of those that could be made, and an asterisk marks a close call. The authors' transformer recipe uses AdamW, and the fast one Muon. “Theirs” is the short recipe, which imitates their SAE settings. The second grid is the long run of those settings on the AdamW model, with one SAE a site; its last column has the stream at two million steps.",
+        "Two grids of verdicts, with a row for each claim: one across five pairs of recipes, and one across training steps.",
+        "Where each claim holds. A cell gives the checks that pass, of those that could be made, and an asterisk marks a close call. The authors' transformer recipe uses AdamW, and the fast one Muon. The short and the revised recipe imitate their SAE settings, and the last column is the reference run. The second grid is the long run of those settings on the AdamW model, with one SAE a site; its last column has the stream at two million steps.",
     )
 
 # %% ../../nbs/4_replication/16_differences.ipynb #beae1ddb
@@ -195,18 +193,19 @@ def plan_gaps(host: Host, s: Gaps) -> None:
     head = adopt_given(host, s)
     trials = [tags for name in CHANGES for tags in s.tags(("address_head",), change=name)]
     trials += [tags for name in ("nothing", "no-auxiliary") for tags in s.tags(("resid_post",), change=name)]
-    shared, inputs, stages = {"counts": s.prompts, "head": head, "recipe": s.sae}, {"model": MODEL}, []
+    shared, inputs, stages = {"counts": s.prompts, "head": head}, {"model": MODEL}, []
     for tags in trials:
         name, settings = f"gap-{sae_name(tags)}", shared | {"change": CHANGES[tags["change"]], "tags": tags}
+        settings["recipe"] = s.recipe(tags["site"])
         stages.append(Stage(name, train_with_change, settings, inputs, trains=True, tables=["gaps"]))
-    longer = s.sae.model_copy(update={"steps": s.longer * s.sae.steps})
+    longer = s.recipe("resid_post").model_copy(update={"steps": s.longer * s.sae.steps})
     sparsest = sweep_tags(Sweep(sites=("resid_post",), sizes=(s.sparsest,), seeds=s.seeds), recipe="longer")
     train_and_score(host, [sae_stages(s, head, longer, tags) for tags in sparsest], stages)
 
 # %% ../../nbs/4_replication/16_differences.ipynb #84c6d4c7
 gaps_experiment = sae_experiment(
     name="gaps",
-    about="The main SAEs of `authors`, with one thing changed at a time in the vectors or the training.",
+    about="The main SAEs of `authors-short`, with one thing changed at a time in the vectors or the training.",
     settings=Gaps(sae=SHORT_RECIPE),
     plan=plan_gaps,
     tiny=adamw_fast.tiny | {"sparsest": [32, 1], "longer": 2},
@@ -219,11 +218,3 @@ def gaps_table(t: Tables) -> Exhibit:
     table = scores_by(t, "gaps", data, "change").drop(columns=["unexplained", "graded"])
     caption = "The main SAEs with one thing changed, on test prompts: live latents, each variable's best F1, the share of addresses with a clean latent, and the on/off readout, trained on all rows and on few."
     return Exhibit(data, caption, table=table)
-
-# %% ../../nbs/4_replication/16_differences.ipynb #2f67831c
-def sparsest_scores(t: Tables) -> pd.DataFrame:
-    """The mean scores of the stream's sparsest SAE, with the short recipe and after longer training."""
-    longer = sae_scores(t, "gaps")
-    short = sae_scores(t, "authors").merge(longer[charts.CONFIGURATION].drop_duplicates())
-    columns = ["live", "spliced", *VARIABLES, "role_shared"]
-    return pd.DataFrame({"short recipe": short[columns].mean(), "longer": longer[columns].mean()}).T
