@@ -10,7 +10,7 @@ from relcomp.commands.results import REFERENCE, TableSource
 from relcomp.extensions.attention_scores import shares
 from relcomp.extensions.positive_control import FOUND, side_by_side
 from relcomp.replication.authors_saes import ranking
-from relcomp.report.prose import span
+from relcomp.report.prose import span, with_interval
 from relcomp.scoring.architectures import ARCHITECTURES
 
 t = TableSource()
@@ -20,6 +20,7 @@ coded = side_by_side(t).query("kind == 'coded' and entities == 100")
 at_length = relcomp.show("dependence").data.query("step == 5_000_000 and checks > 0 and claim != 'query'")
 at_length = at_length.set_index("claim").verdict == "holds"
 holds_on = t("authors/claims").set_index("id").holds_on.dropna()
+main = t("authors/claims").set_index("id").loc["no-single-latent"]
 five_heads = t("transformers/best_f1").query("variable == 'joint' and site == 'address_head'").f1
 
 
@@ -33,7 +34,8 @@ def test_the_readmes_numbers():
     readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
     for words in (
         f"at {pair.probe:.0%}, and the best SAE latent detects it with an F1 of {pair.latent:.2f}",
-        f"{(verdicts == 'holds').sum()} of the original's {len(verdicts)} claims hold and {(verdicts == 'fails').sum()} fail, {close_failures} of them",
+        f"{(verdicts == 'holds').sum()} of the original's {len(verdicts)} claims hold and {(verdicts == 'fails').sum()} fail,** {close_failures} of them",
+        f"score {with_interval(*main[['value', 'low', 'high']], '.3f')}, where our rule allows {main.bar:g}",
         f"the solvers among {len(t('transformers/models'))} seeds",
         f"Of the {len(holds_on)} claims that this can test, {(holds_on == 5).sum()} hold on all five, {holds_on.between(1, 4).sum()} on some and {(holds_on == 0).sum()} on none",
         f"The F1 is {span(five_heads)} at the head",
@@ -41,7 +43,7 @@ def test_the_readmes_numbers():
         f"find the pair (F1 {span(coded.joint)})",
         f"from the pair (F1 {span(coded.code)})",
         f"the best of seven kinds of SAE scores {baselines.headline[list(ARCHITECTURES)].max():.2f}",
-        f"worth about {ranking(t).worth['short']:,} of",
+        f"worth about {ranking(t).worth.iloc[0]:,} of",
         f"head for all {ends.step['address_head']:,} steps",
         f"in the stream for {ends.step['resid_post']:,}",
         f"Of the {len(at_length)} claims that those two can test, {at_length.sum()} hold",
@@ -53,15 +55,16 @@ def test_the_readmes_numbers():
 
 def test_the_readmes_words():
     verdict = t("authors/claims").set_index("id").verdict
-    assert set(verdict[["split", "causal", "no-single-latent"]]) == {"holds"}
-    assert set(verdict[["magnitudes", "clean-minority"]]) == {"fails"}
+    assert set(verdict[["split", "causal"]]) == {"holds"}
+    assert t("authors/best_f1").query("variable == 'joint'").clean_share.max() < 0.1
+    assert (main.verdict, main.close_call) == ("fails", True) and main.measure.endswith("head.w4096.k8")
+    clear_failures = t("authors/claims").query("verdict == 'fails' and close_call == False").id
+    assert set(clear_failures) == {"magnitudes", "clean-minority"}
     assert at_length[["magnitudes", "clean-minority"]].all()
     score = t("authors/values").set_index("id").loc["best_f1.joint.address_head.w2048.k8"]
     assert 1.75 < score.ours / score.published < 2.25
     assert set(holds_on[["split", "causal", "no-single-latent"]]) == {5}
     assert five_heads.min() > 1.5 * score.published
-
-    assert t("authors/claims").set_index("id").close_call["no-single-latent"]
 
     assert shares(t).query("query == 'all'").interaction.abs().max() < 0.1
     assert ((coded.interaction > 0.5) & (coded.joint > FOUND) & (coded.code <= FOUND)).all()
