@@ -118,7 +118,7 @@ def count_saes(found: Verification, stages: Sequence[Stage]) -> None:
 # %% ../../nbs/commands/04_verify.ipynb #5ca3c414
 def evidence_problems(found: Verification, planned: DryRun) -> Iterator[str]:
     run = planned.folder
-    if lies_in(run.path, REFERENCE) and not is_replication(run):
+    if lies_in(run.path, REFERENCE) and (not is_replication(run) or run.profile == "authors-short"):
         return
     measuring = [stage.name for stage in planned.stages if stage.inputs or stage.downloads]
     if (measuring or run.record.failed) and not set(measuring) & set(found.checked):
