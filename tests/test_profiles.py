@@ -12,6 +12,7 @@ import relcomp
 from relcomp.commands.figures import CATALOGUE
 from relcomp.commands.reproduce import experiment_named
 from relcomp.commands.verify import dry_run
+from relcomp.pipeline.settings import THEIR_DEVIATION
 from relcomp.report.registry import PROFILE_NAMES
 from relcomp.runs.folder import shipped
 
@@ -165,3 +166,15 @@ def test_a_shipped_run_is_whole_and_built_on_its_reference_model(profile):
     if source := experiment_named(profile).default_model:
         given = run.files["model.safetensors" if "chosen" in run.tables else "models/checkpoint.safetensors"]
         assert given == relcomp.reference(source).files["model.safetensors"]
+
+
+@pytest.mark.parametrize(
+    "profile", ["paper", "authors", "exact", "stand-ins", "transformers", "muon-slow", "gaps"]
+)
+def test_their_size_reaches_every_sae(profile):
+    run = relcomp.reference(profile)
+    for their_size in (True, False):
+        run.settings["their_size"] = their_size
+        saes = [stage.settings for stage in dry_run(run).stages if stage.trains and "tags" in stage.settings]
+        scaled = {sae["recipe"].input_scale == THEIR_DEVIATION[sae["tags"]["site"]] for sae in saes}
+        assert scaled == {their_size}

@@ -27,7 +27,7 @@ from ..pipeline.replication import sae_name, sae_stages, sweep_tags, train_and_s
 from ..pipeline.sae_stages import fit_sae, milestones
 from ..pipeline.settings import SAE_SITES, Counts, Size, Sweep
 from .authors_model import PROBE_ROWS, measuring_stage
-from .authors_saes import SHORT_RECIPE, SAEStudy, sae_experiment, sae_scores, scores_by
+from .authors_saes import SHORT_RECIPE, SAEStudy, sae_experiment, scores_by
 from ..report import charts
 from ..report.charts import Exhibit, Tables, shows
 from ..runs.stages import Host, Job, Paused, Result, Stage
