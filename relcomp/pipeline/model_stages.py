@@ -32,11 +32,7 @@ from ..runs.stages import Host, Job, Paused, Result, Stage
 def training_note(trainer: TransformerTrainer) -> str:
     note = f"accuracy {trainer.history[-1]['accuracy']:.1%}" if trainer.history else ""
     stuck = trainer.plateau()
-    if not stuck:
-        return note
-    if trainer.finished:
-        return f"{note}; stuck on a plateau, no better than matching {stuck}"
-    return f"{note}; on the plateau of {stuck}"
+    return f"{note}; on a plateau, no better than matching {stuck}" if stuck else note
 
 # %% ../../nbs/pipeline/04_model_stages.ipynb #9015e038
 def training_result(trainer: TransformerTrainer, name: str) -> Result:
