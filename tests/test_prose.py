@@ -43,6 +43,7 @@ def test_the_readmes_numbers():
         f"find the pair (F1 {span(coded.joint)})",
         f"from the pair (F1 {span(coded.code)})",
         f"the best of seven kinds of SAE scores {baselines.headline[list(ARCHITECTURES)].max():.2f}",
+        f"none of {len(t('no-shortcut/models'))} seeds solves the task",
         f"worth about {ranking(t).worth.iloc[0]:,} of",
         f"head for all {ends.step['address_head']:,} steps",
         f"in the stream for {ends.step['resid_post']:,}",
@@ -65,6 +66,7 @@ def test_the_readmes_words():
     assert 1.75 < score.ours / score.published < 2.25
     assert set(holds_on[["split", "causal", "no-single-latent"]]) == {5}
     assert five_heads.min() > 1.5 * score.published
+    assert not t("no-shortcut/models").solves.any()
 
     assert shares(t).query("query == 'all'").interaction.abs().max() < 0.1
     assert ((coded.interaction > 0.5) & (coded.joint > FOUND) & (coded.code <= FOUND)).all()
