@@ -37,7 +37,7 @@ class Check:
         return abs(self.value - self.bar)
 
     def __str__(self) -> str:
-        interval = "" if math.isnan(self.low) else f" ({self.low:.4g} to {self.high:.4g})"
+        interval = "" if math.isnan(self.low) else f" ({round(self.low, 12):z.4g} to {self.high:.4g})"
         return f"{self.what} is {self.value:.4g}{interval}, needs {self.relation} {self.bar:.4g}"
 
 # %% ../../nbs/pipeline/01_claims.ipynb #dd0e1bc1
