@@ -3,6 +3,7 @@
 import json
 import re
 
+import pandas as pd
 from conftest import ROOT
 
 import relcomp
@@ -21,6 +22,7 @@ at_length = relcomp.show("dependence").data.query("step == 5_000_000 and checks 
 at_length = at_length.set_index("claim").verdict == "holds"
 holds_on = t("authors/claims").set_index("id").holds_on.dropna()
 main = t("authors/claims").set_index("id").loc["no-single-latent"]
+rerun = pd.DataFrame(json.loads((REFERENCE / "authors-rerun.json").read_bytes())["claims"]).set_index("id")
 five_heads = t("transformers/best_f1").query("variable == 'joint' and site == 'address_head'").f1
 
 
@@ -39,6 +41,7 @@ def test_the_readmes_numbers():
         f"the solvers among {len(t('transformers/models'))} seeds",
         f"Of the {len(holds_on)} claims that this can test, {(holds_on == 5).sum()} hold on all five, {holds_on.between(1, 4).sum()} on some and {(holds_on == 0).sum()} on none",
         f"The F1 is {span(five_heads)} at the head",
+        f"on another processor, {(rerun.verdict == 'holds').sum()} held",
         f"With the fast recipe, {(fast == 'holds').sum()} hold",
         f"find the pair (F1 {span(coded.joint)})",
         f"from the pair (F1 {span(coded.code)})",
@@ -59,6 +62,7 @@ def test_the_readmes_words():
     assert set(verdict[["split", "causal"]]) == {"holds"}
     assert t("authors/best_f1").query("variable == 'joint'").clean_share.max() < 0.1
     assert (main.verdict, main.close_call) == ("fails", True) and main.measure.endswith("head.w4096.k8")
+    assert list(rerun.loc["no-single-latent", ["verdict", "close_call"]]) == ["holds", True]
     clear_failures = t("authors/claims").query("verdict == 'fails' and close_call == False").id
     assert set(clear_failures) == {"magnitudes", "clean-minority"}
     assert at_length[["magnitudes", "clean-minority"]].all()
